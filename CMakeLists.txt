@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.21)
+project(rlcore LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+option(RLCORE_WERROR "Treat compiler warnings as errors" OFF)
+set(RLCORE_SANITIZE "" CACHE STRING "Build the core's own tests with -fsanitize=<this>, not the module")
+
+# Without contraction into fused multiply-adds, every instruction set gives the same bits.
+add_compile_options(-Wall -Wextra -ffp-contract=off $<$<BOOL:${RLCORE_WERROR}>:-Werror>)
+if(RLCORE_SANITIZE)
+  add_compile_options(-fsanitize=${RLCORE_SANITIZE} -fno-sanitize-recover=all -g -O1)
+  add_link_options(-fsanitize=${RLCORE_SANITIZE})
+endif()
+include_directories(src)
+find_package(Threads REQUIRED)
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+     src/base/*.cpp src/collect/*.cpp src/pool/*.cpp src/replay/*.cpp)
+add_library(core STATIC ${core_sources} src/envs/registry.cpp)
+target_link_libraries(core PUBLIC Threads::Threads)
+
+# Compiles the hot sources once more, into the namespace rlcore::<name>.
+function(add_instruction_set name lanes)
+  add_library(isa_${name} OBJECT src/envs/builtin.cpp)
+  target_compile_definitions(isa_${name} PRIVATE RLCORE_ISA=${name} RLCORE_LANES=${lanes})
+  target_compile_options(isa_${name} PRIVATE ${ARGN})
+  target_sources(core PRIVATE $<TARGET_OBJECTS:isa_${name}>)
+endfunction()
+
+add_instruction_set(baseline 2)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(avx2 4 -mavx2 -mfma)
+  add_instruction_set(avx512 8 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+endif()
+
+if(RLCORE_SANITIZE)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/core/*.cpp)
+  add_executable(core_tests ${test_sources})
+  target_link_libraries(core_tests PRIVATE core)
+  return()
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(pybind11 CONFIG REQUIRED)
+file(GLOB module_sources CONFIGURE_DEPENDS src/bind/*.cpp src/python/*.cpp)
+pybind11_add_module(_core NO_EXTRAS ${module_sources})
+target_link_libraries(_core PRIVATE core Python::NumPy)
+install(TARGETS _core LIBRARY DESTINATION rlcore)

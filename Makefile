@@ -1,0 +1,66 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints-dev.txt
+CXX_FILES := $(shell find src tests -name '*.h' -o -name '*.cpp')
+
+.PHONY: install demo test lint format sanitize bench reproduce clean
+
+install: .venv/built
+
+demo: install
+	$(BIN)/rlcore train ppo CartPole-v1 --stop-at 475
+
+test: install .venv/test
+	$(BIN)/pytest
+
+lint: install .venv/linters
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+format: .venv/linters
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format --quiet
+	@$(BIN)/clang-format -i $(CXX_FILES)
+
+# The C++ core's own tests, once per sanitizer build.
+sanitize: .venv/tools
+	for kind in address,undefined thread; do \
+	  folder=build/sanitize-$${kind%,*}; \
+	  $(BIN)/cmake -S . -B $$folder -G Ninja -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN))/ninja \
+	    -DRLCORE_SANITIZE=$$kind --log-level=WARNING \
+	  && $(BIN)/cmake --build $$folder && $$folder/core_tests || exit 1; \
+	done
+
+bench: install .venv/bench
+	$(BIN)/pytest bench $(ARGS)
+
+reproduce: install .venv/bench
+	$(BIN)/python bench/reproduce.py $(ARGS)
+
+clean:
+	rm -rf .venv build
+
+.venv/tools: constraints-dev.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	@$(PIP) scikit-build-core pybind11 numpy cmake ninja
+	@touch $@
+
+# Editable, and with the build folder kept, so that only changed C++ is compiled again.
+EDITABLE := PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation \
+	--config-settings build-dir=build/module --editable
+
+.venv/built: .venv/tools CMakeLists.txt $(filter src/%,$(CXX_FILES))
+	@echo "Installing rlcore into .venv; the first time takes a few minutes."
+	@$(EDITABLE) .
+	@touch $@
+
+.venv/test .venv/bench: .venv/%: .venv/tools | .venv/built
+	@$(EDITABLE) '.[$*]'
+	@touch $@
+
+.venv/linters: .venv/tools
+	@$(PIP) ruff mypy import-linter clang-format
+	@touch $@

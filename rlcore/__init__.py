@@ -1,0 +1,53 @@
+"""A fast reinforcement-learning engine: vector envs, replay, collectors and learners."""
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+# In the root of a checkout this folder hides the installed package, which has the extension.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from rlcore import compat
+from rlcore.acting import Policy
+from rlcore.batch import Batch
+from rlcore.collector import Collector
+from rlcore.envs import Pool, Step, make
+from rlcore.errors import EnvError, Error
+from rlcore.evaluation import evaluate
+from rlcore.replay import Prioritized, ReplayBuffer
+from rlcore.spec import Spec
+
+if TYPE_CHECKING:
+    from rlcore.learners import DQN, PPO
+    from rlcore.training import train
+
+__all__ = [
+    "DQN",
+    "PPO",
+    "Batch",
+    "Collector",
+    "EnvError",
+    "Error",
+    "Policy",
+    "Pool",
+    "Prioritized",
+    "ReplayBuffer",
+    "Spec",
+    "Step",
+    "compat",
+    "evaluate",
+    "make",
+    "train",
+]
+
+# These load torch, which workers and NumPy or JAX programs should not wait for.
+_LAZY_NAMES = {"DQN": "learners", "PPO": "learners", "train": "training"}
+_LAZY_MODULES = {"learners", "loop", "nets", "ops", "policies"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"rlcore.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f"rlcore.{_LAZY_NAMES[name]}"), name)
+    raise AttributeError(f"module 'rlcore' has no attribute {name!r}")

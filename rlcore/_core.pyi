@@ -1,0 +1,186 @@
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rlcore.envs import Step
+
+_T = TypeVar("_T")
+
+isa: str
+supported_isas: list[str]
+builtin_envs: dict[str, EnvType]
+
+def parse_ids(ids: Any, bound: int, /) -> list[int]: ...
+def die_with_parent(parent: int, /) -> None: ...
+
+class Floats:
+    ANY: ClassVar[Floats]
+    NOT_NAN: ClassVar[Floats]
+    FINITE: ClassVar[Floats]
+
+class Leaf:
+    def __init__(
+        self,
+        name: str,
+        type: int,
+        shape: Sequence[int],
+        floats: Floats,
+        low: Sequence[int],
+        high: Sequence[int],
+        /,
+    ) -> None: ...
+
+class Layout:
+    def __init__(self, name: str, nest: Any, /) -> None: ...
+
+class StepFormat:
+    result_bytes: int
+    def __init__(
+        self,
+        obs: Layout,
+        info: Layout,
+        action: Layout,
+        envs: int,
+        can_restart: bool,
+        step_type: type,
+        /,
+    ) -> None: ...
+
+class EnvType:
+    id: str
+    time_limit: int
+    state_size: int
+    discrete_actions: int
+    action_bound: float
+    obs_low: NDArray[np.float32]
+    obs_high: NDArray[np.float32]
+    parameters: dict[str, float]
+    reset_options: dict[str, float]
+
+class Pool:
+    steps_subsets: bool
+    def settle(self, ids: Sequence[int], /) -> None: ...
+    def exclusively(self, action: Callable[[], _T], /) -> _T: ...
+
+class NativePool(Pool):
+    def __init__(self, type: EnvType, time_limits: Sequence[int], threads: int, /) -> None: ...
+    def reset(
+        self, ids: Sequence[int], seeds: Sequence[int | None], options: Sequence[float], /
+    ) -> None: ...
+    def state(self, env: int, /) -> NDArray[np.float64]: ...
+    def set_state(self, env: int, state: Sequence[float], /) -> None: ...
+    def parameter(self, env: int, index: int, /) -> float: ...
+    def set_parameter(self, ids: Sequence[int], index: int, values: Sequence[float], /) -> None: ...
+
+class InProcessPool(Pool):
+    def __init__(self, envs: list[Any], format: StepFormat) -> None: ...
+    def reset(self, env: int, arguments: dict[str, Any], /) -> None: ...
+
+class BatchedPool(Pool):
+    def __init__(self, step: Callable[[Any], tuple[Any, ...]], format: StepFormat) -> None: ...
+    def show(self, obs: Any, info: dict[str, Any], /) -> None: ...
+
+class Switchboard:
+    descriptor: int
+    def __init__(self, envs: int, workers: int, descriptor: int = -1) -> None: ...
+    def first_env(self, worker: int, /) -> int: ...
+    def summon(self, worker: int, /) -> None: ...
+    def clear(self, worker: int, /) -> None: ...
+    def enter(self, worker: int, env: int, /) -> None: ...
+    def report_failure(self, worker: int, /) -> None: ...
+    def failed(self, worker: int, /) -> bool: ...
+    def activity(self, worker: int, /) -> tuple[int, int]: ...
+
+class ProcessPool(Pool):
+    rows_descriptor: int
+    def __init__(
+        self,
+        format: StepFormat,
+        signals: Switchboard,
+        supervise: Callable[[int | None, bool], list[int]],
+        can_restart: bool,
+        /,
+    ) -> None: ...
+    def fetch_reset(self, ids: Sequence[int], /) -> None: ...
+    def restarted(self, worker: int, /) -> None: ...
+
+class WorkerLoop:
+    def __init__(
+        self,
+        signals: Switchboard,
+        worker: int,
+        envs: list[Any],
+        format: StepFormat,
+        rows_descriptor: int,
+    ) -> None: ...
+    def serve(self) -> None: ...
+    def reset(self, env: int, arguments: dict[str, Any], /) -> None: ...
+
+class Stepper:
+    def __init__(self, pool: Pool, format: StepFormat) -> None: ...
+    def step(self, actions: Any, ids: Any, out: Step | None, /) -> Step: ...
+    def send(self, actions: Any, ids: Any, /) -> None: ...
+    def receive(self, count: int, timeout: float, /) -> Step: ...
+    def reset(self, ids: Sequence[int], reset_backend: Callable[[], None], /) -> Step: ...
+
+class BufferShape:
+    n_step: int
+    gamma: float
+    prioritized: bool
+    alpha: float
+    epsilon: float
+    weigh_by_buffer: bool
+    bytes_needed: int
+    def __init__(self, capacity: int, streams: int, obs: Layout, action: Layout, /) -> None: ...
+
+class BufferCounts:
+    size: int
+    added: int
+    interruptions: int
+    dropped_updates: int
+
+class Buffer:
+    def __init__(self, shape: BufferShape, seed: int, /) -> None: ...
+    def counts(self) -> BufferCounts: ...
+
+class BufferPort:
+    def __init__(
+        self, buffer: Buffer, obs: Layout, next_obs: Layout, action: Layout, /
+    ) -> None: ...
+    def add(self, fields: tuple[Any, ...], ids: Any, cut: Any, lost: Any, /) -> None: ...
+    def add_episode(self, fields: tuple[Any, ...], steps: int, /) -> None: ...
+    def sample(self, count: int, beta: float, /) -> dict[str, Any]: ...
+    def update_priorities(self, keys: ArrayLike, priorities: ArrayLike, /) -> None: ...
+
+class Collector:
+    in_step_with_pool: bool
+    def __init__(
+        self,
+        envs: Stepper,
+        buffer: Buffer | None,
+        wait_num: int,
+        overlap: bool,
+        envs_report: bool,
+        /,
+    ) -> None: ...
+    def drain(self) -> None: ...
+    def adopt(self, ids: ArrayLike, /) -> None: ...
+    def mid_episode(self) -> NDArray[np.int64]: ...
+    def run(
+        self,
+        policy: Callable[[Any], Any],
+        takes_step: bool,
+        *,
+        steps: int | None = None,
+        steps_per_env: int | None = None,
+        episodes: Sequence[int] | None = None,
+        heed_reports: bool = True,
+        tape_rows: int | None = None,
+    ) -> dict[str, Any]: ...
+
+class Noise:
+    def __init__(self, seed: int, /) -> None: ...
+    def uniform(self, ids: ArrayLike, width: int, /) -> NDArray[np.float64]: ...
+    def normal(self, ids: ArrayLike, width: int, /) -> NDArray[np.float64]: ...

@@ -1,0 +1,99 @@
+"""What a policy is, and how the collector drives one."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore import _core
+from rlcore.envs import Step
+from rlcore.nest import Nest, map_leaves, put, take
+from rlcore.spec import Space, integer_bounds, leaf_spaces
+
+
+class Policy(Protocol):
+    """Chooses actions for some of a pool's envs, in NumPy."""
+
+    def initial_state(self, n: int) -> Nest:
+        """The memory of n envs at an episode's start: arrays with a row each, or None."""
+
+    def act(self, step: Step, state: Nest, *, explore: bool) -> tuple[Nest, Nest, dict[str, Nest]]:
+        """Actions, the next state, and extras to keep with the step: a row for each of `step.ids`.
+
+        `state` has those envs' rows, already cleared where `step.first` is set.
+        """
+
+
+PolicyLike: TypeAlias = Policy | Callable[[Nest], Nest] | None
+
+
+class RandomPolicy:
+    """Uniform over each bounded range; normal or exponential where a Box has no bound."""
+
+    def __init__(self, action_space: Space, seed: int) -> None:
+        self._spaces = leaf_spaces(action_space)
+        self._noise = _core.Noise(seed)
+
+    def initial_state(self, n: int) -> None:
+        return None
+
+    def act(self, step: Step, state: None, *, explore: bool) -> tuple[Nest, None, dict[str, Nest]]:
+        return map_leaves(lambda space: self._draw(space, step.ids), self._spaces), None, {}
+
+    def _draw(self, space: Any, ids: NDArray[np.int64]) -> NDArray[Any]:
+        shape, width = (len(ids), *space.shape), int(np.prod(space.shape))
+        unit = self._noise.uniform(ids, width).reshape(shape)
+        low, high = integer_bounds(space) or (space.low, space.high)
+        low, high = np.asarray(low, np.float64), np.asarray(high, np.float64)
+        whole = space.dtype.kind != "f"
+        if integer_bounds(space) or space.is_bounded():
+            drawn = low * (1 - unit) + (high + whole) * unit
+        else:
+            below, above = space.bounded_below, space.bounded_above
+            start, end = np.where(below, low, 0), np.where(above, high, 0)
+            drawn = np.select(
+                [below & above, below, above],
+                [
+                    start * (1 - unit) + (end + whole) * unit,
+                    start - np.log(unit),
+                    end + np.log(unit),
+                ],
+                self._noise.normal(ids, width).reshape(shape),
+            )
+        return np.clip(np.floor(drawn) if whole else drawn, low, high).astype(space.dtype)  # type: ignore[no-any-return]
+
+
+class Actor:
+    """A policy with the memory of each env."""
+
+    def __init__(self, policy: Policy, num_envs: int, explore: bool) -> None:
+        self.policy, self._explore = policy, explore
+        initial = policy.initial_state(num_envs)
+        self._initial = None if initial is None else map_leaves(np.array, initial)
+        self._state = self.snapshot(self._initial)
+        self.log: list[tuple[NDArray[np.int64], dict[str, Nest]]] | None = None
+        """While it is a list, each call's ids and extras are appended."""
+
+    def __call__(self, step: Step) -> Nest:
+        ids, state = step.ids, None
+        if self._state is not None:
+            state = self.cleared(take(self._state, ids), ids, step.first)
+        action, state, extras = self.policy.act(step, state, explore=self._explore)
+        if self._state is not None:
+            put(self._state, ids, state)
+        if self.log is not None:
+            self.log.append((ids, map_leaves(np.array, extras or {})))
+        return action
+
+    def snapshot(self, state: Nest = None) -> Nest:
+        """A copy of `state`, by default the present one."""
+        if self._initial is None:
+            return None
+        return map_leaves(np.array, self._state if state is None else state)
+
+    def cleared(self, state: Nest, ids: NDArray[np.int64], first: NDArray[np.bool_]) -> Nest:
+        """`state`, which has a row per id, with the initial one written where `first` is set."""
+        if state is not None and first.any():
+            put(state, first, take(self._initial, ids[first]))
+        return state

@@ -1,0 +1,250 @@
+"""Runs a policy in a pool, and keeps what happens."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore import _core, checks, seeding
+from rlcore.acting import Actor, PolicyLike, RandomPolicy
+from rlcore.batch import Batch, Rollout
+from rlcore.envs import Pool
+from rlcore.errors import Error
+from rlcore.nest import Nest, map_leaves, take
+from rlcore.replay import ReplayBuffer
+
+
+@dataclass(frozen=True, eq=False)
+class Stats:
+    """The steps that one call took, and an entry for each episode that it finished."""
+
+    steps: int
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+    info: dict[str, NDArray[Any]]
+    """Each of the pool's `info_keys` on the episode's last step, with its mask."""
+
+
+class Collector:
+    """Steps `envs` with `policy`, and adds every transition to `buffer` if there is one.
+
+    Episodes carry on from one call to the next. The envs are reset at the first call, after an
+    error, and if anything else has stepped or reset them.
+
+    Args:
+        policy: A `Policy`, a function from observations to actions, or None for random actions.
+        explore: Passed to the policy's `act`.
+        wait_num: Act on the first this many envs to finish, so that a slow one stalls nothing.
+            The order of steps then depends on timing.
+        overlap: Step half of the envs while the policy acts on the other half.
+        seed: For random actions. By default it follows from the pool's.
+    """
+
+    def __init__(
+        self,
+        policy: PolicyLike,
+        envs: Pool,
+        buffer: ReplayBuffer | None = None,
+        *,
+        explore: bool = True,
+        wait_num: int | None = None,
+        overlap: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(envs, Pool):
+            raise TypeError(f"envs is {envs!r}, expected a pool from rlcore.make")
+        if not isinstance(buffer, ReplayBuffer | None):
+            raise TypeError(f"buffer is {buffer!r}, expected a ReplayBuffer or None")
+        if buffer is not None:
+            envs.spec.require_same_spaces(buffer.spec, "buffer")
+            if buffer.spec.num_envs < envs.num_envs:
+                raise ValueError(
+                    f"buffer has {buffer.spec.num_envs} streams, "
+                    f"expected one for each of {envs.num_envs} envs"
+                )
+        backend, stepper = envs._parts()
+        self._subsets = backend.core.steps_subsets
+        self._wait_num = (
+            0 if wait_num is None else checks.integer("wait_num", wait_num, 1, envs.num_envs)
+        )
+        if self._wait_num and overlap:
+            raise ValueError("wait_num and overlap are two ways to pace the envs; pass only one")
+        if (self._wait_num or overlap) and not self._subsets:
+            raise ValueError("wait_num and overlap step envs apart, which a vector env cannot do")
+
+        self.envs, self.buffer = envs, buffer
+        self.stats: Stats | None = None
+        """Those of the last call, whichever method it was."""
+        self._explore, self._overlap = explore, overlap
+        self._seed = envs._seed if seed is None else seed
+        self._random: Actor | None = None
+        self.policy = policy
+        self._open: _core.Collector | None = _core.Collector(
+            stepper,
+            None if buffer is None else buffer._core,
+            self._wait_num,
+            overlap,
+            backend.reports_episodes,
+        )
+        self._sound = False
+        self._next_extra_episode = 0
+        envs._collectors.add(self)
+
+    @property
+    def policy(self) -> PolicyLike:
+        """Can be replaced, which also clears the envs' memory."""
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Any) -> None:
+        if not (policy is None or hasattr(policy, "act") or callable(policy)):
+            raise TypeError(f"policy is {policy!r}, expected a Policy, a function or None")
+        self._policy: PolicyLike = policy
+        self._actor = (
+            Actor(policy, self.envs.num_envs, self._explore) if hasattr(policy, "act") else None
+        )
+
+    def reset(self) -> None:
+        """Start new episodes. Open ones are stored as truncated."""
+        core = self._loop()
+        core.adopt(self.envs.reset().ids)
+        self._sound = True
+
+    def collect(
+        self, *, steps: int | None = None, episodes: int | None = None, random: bool = False
+    ) -> Stats:
+        """Take `steps` transitions, rounded up to whole steps of the pool, or finish `episodes`.
+
+        Each env's share of the episodes is fixed in advance, and it waits once it has done them.
+        """
+        if (steps is None) == (episodes is None):
+            raise ValueError("pass either steps or episodes")
+        if episodes is not None:
+            self._run(random, episodes=self._quotas(episodes))
+        elif self._wait_num:
+            self._run(random, steps=checks.integer("steps", steps))
+        else:
+            self._run(
+                random, steps_per_env=-(-checks.integer("steps", steps) // self.envs.num_envs)
+            )
+        assert self.stats is not None
+        return self.stats
+
+    def rollout(self, horizon: int) -> Rollout:
+        """The next `horizon` steps of every env, shaped [horizon, num_envs].
+
+        The fields are those of `ReplayBuffer.add`, `first`, `restarted` and the policy's extras.
+        """
+        horizon, count = checks.integer("horizon", horizon), self.envs.num_envs
+        self._ready().drain()
+        state = self._actor and self._actor.snapshot()
+        _, fields = self._record(steps_per_env=horizon, tape_rows=horizon * count)
+        if self._wait_num or self._overlap:
+            fields = take(fields, np.arange(horizon * count).reshape(count, horizon).T)
+        else:
+            fields = map_leaves(lambda x: x.reshape(horizon, count, *x.shape[1:]), fields)
+        rollout = Rollout(fields, shape=(horizon, count))
+        rollout.state = self._actor and self._actor.cleared(
+            state, np.arange(count), rollout.first[0]
+        )
+        return rollout
+
+    def episodes(self, count: int) -> list[Batch]:
+        """Whole episodes, with the fields of a rollout. Envs in mid-episode are reset first."""
+        quotas = self._quotas(count)
+        core = self._ready()
+        core.drain()
+        if len(running := core.mid_episode()):
+            core.adopt(self.envs.reset(running if self._subsets else None).ids)
+        envs, fields = self._record(episodes=quotas, heed_reports=False, tape_rows=0)
+        steps = Batch(fields)
+        starts = np.flatnonzero(steps.first)
+        episodes = []
+        for start, end in zip(starts, [*starts[1:], len(steps)], strict=True):
+            last = end - 1
+            ended = steps.terminated[last] or steps.truncated[last]
+            if ended and not steps.restarted[last] and quotas[envs[last]] > 0:
+                quotas[envs[last]] -= 1
+                episodes.append(steps[start:end])
+        return episodes
+
+    def close(self) -> None:
+        """Give up the pool, which stays open, so that it can be evaluated on."""
+        self._open = None
+        self.envs._collectors.discard(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _loop(self) -> _core.Collector:
+        if self._open is None:
+            raise Error("the collector or its pool is closed")
+        return self._open
+
+    def _ready(self) -> _core.Collector:
+        core = self._loop()
+        if not (self._sound and core.in_step_with_pool):
+            self.reset()
+        return core
+
+    def _quotas(self, episodes: int) -> list[int]:
+        """An even split. What is left over goes to the envs in turn, from one call to the next."""
+        count = self.envs.num_envs
+        each, extra = divmod(checks.integer("episodes", episodes), count)
+        first, self._next_extra_episode = (
+            self._next_extra_episode,
+            (self._next_extra_episode + extra) % count,
+        )
+        return [each + ((env - first) % count < extra) for env in range(count)]
+
+    def _choose(self, random: bool) -> Any:
+        """What the native loop calls: an Actor with each step, or a function with its obs."""
+        if not random and self._policy is not None:
+            return self._actor or self._policy
+        if self._random is None:
+            policy = RandomPolicy(
+                self.envs.spec.action_space, seeding.derive(self._seed, "random actions")
+            )
+            self._random = Actor(policy, self.envs.num_envs, True)
+        # The policy will not have seen these steps, so what it remembers is out of date.
+        self.policy = self._policy
+        return self._random
+
+    def _run(self, random: bool, **limits: Any) -> dict[str, Any]:
+        core, actor = self._ready(), self._choose(random)
+        self._sound = False
+        result = core.run(actor, isinstance(actor, Actor), **limits)
+        self._sound = True
+        self.stats = Stats(result["steps"], result["returns"], result["lengths"], result["info"])
+        return result
+
+    def _record(self, **limits: Any) -> tuple[NDArray[np.int64], dict[str, Nest]]:
+        """Run, and return each step's env and fields: by env, unless it is a lockstep rollout."""
+        log: list[Any] = []
+        actor = self._actor
+        if actor is not None:
+            actor.log = log
+        try:
+            fields = self._run(False, **limits)["tape"]
+        finally:
+            if actor is not None:
+                actor.log = None
+        envs = fields.pop("env")
+        fields["reward"] = fields["reward"].astype(np.float32)
+        extras = (
+            map_leaves(lambda *parts: np.concatenate(parts), *(e for _, e in log)) if log else {}
+        )
+        if clashes := extras.keys() & fields.keys():
+            raise ValueError(f"the policy's extras use the name {clashes.pop()!r}, which is taken")
+        if self._wait_num or self._overlap or "episodes" in limits:
+            order = np.argsort(envs, kind="stable")
+            envs, fields = envs[order], take(fields, order)
+            if extras:
+                extras = take(
+                    extras, np.argsort(np.concatenate([ids for ids, _ in log]), kind="stable")
+                )
+        return envs, fields | extras

@@ -1,0 +1,85 @@
+"""Reaching into one Python env through its wrappers."""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import gymnasium
+import numpy as np
+
+from rlcore.errors import EnvError
+
+Env: TypeAlias = gymnasium.Env[Any, Any]
+
+
+class UnknownAttributeError(AttributeError):
+    """The caller's mistake, unlike an AttributeError from inside an env's own code."""
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The wrappers from the outside in, then the env itself."""
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def get_attr(env: Env, name: str) -> Any:
+    return _detached(getattr(_owner(env, name), name))
+
+
+def set_attr(env: Env, name: str, value: Any) -> None:
+    setattr(_owner(env, name), name, _detached(value))
+
+
+def call(env: Env, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return _detached(getattr(_owner(env, name), name)(*args, **kwargs))
+
+
+def is_wrapped(env: Env, wrapper: type) -> bool:
+    return any(isinstance(layer, wrapper) for layer in layers(env))
+
+
+def reports_episodes(env: Any) -> bool:
+    """Whether a wrapper is known to put each episode's totals in info["episode"]."""
+    return any(
+        # Monitor is Stable-Baselines3's, which cannot be imported without torch.
+        getattr(layer, "_stats_key", "episode") == "episode"
+        and any(c.__name__ in ("RecordEpisodeStatistics", "Monitor") for c in type(layer).__mro__)
+        for layer in list(layers(env))[:-1]
+    )
+
+
+@contextlib.contextmanager
+def blaming(index: int, doing: str) -> Iterator[None]:
+    """Turn whatever an env raises into an EnvError that says which it was."""
+    try:
+        yield
+    except UnknownAttributeError:
+        raise
+    except Exception as error:
+        raise EnvError(f"env {index}: {doing} raised {error!r}", index) from error
+
+
+def apply(env: Env, index: int, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """One of this module's functions on an env."""
+    with blaming(index, f"{function.__name__}({args[0]!r})"):
+        return function(env, *args)
+
+
+def _owner(env: Env, name: str) -> Any:
+    # A wrapper that forwards through __getattr__ must not take over the attribute when it is set.
+    missing = object()
+    for layer in layers(env):
+        if inspect.getattr_static(layer, name, missing) is not missing:
+            return layer
+    if hasattr(env.unwrapped, name):
+        return env.unwrapped
+    raise UnknownAttributeError(f"{type(env.unwrapped).__name__} has no attribute {name!r}")
+
+
+def _detached(value: Any) -> Any:
+    """Data is copied, as it would be on its way to or from a worker."""
+    return copy.deepcopy(value) if isinstance(value, np.ndarray | list | dict | tuple) else value

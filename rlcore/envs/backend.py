@@ -1,0 +1,37 @@
+"""What a pool needs of whatever runs its envs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from rlcore import _core
+from rlcore.envs import access
+from rlcore.spec import Spec
+
+
+class Backend(ABC):
+    """Stepping belongs to `core`. These are the calls that happen too rarely to be worth C++."""
+
+    spec: Spec
+    format: _core.StepFormat
+    core: _core.Pool
+    workers = 0
+    reports_episodes = False
+    restarts = 0
+
+    @abstractmethod
+    def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> None:
+        """Reset the envs that `seeds` names, and put their obs and info on the core's board."""
+
+    @abstractmethod
+    def apply(self, ids: list[int], function: Callable[..., Any], *args: Any) -> list[Any]:
+        """`function(env, *args)` for each of these envs."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def check_options(self, options: dict[str, Any]) -> None:  # noqa: B027
+        """Refuse reset options that are known to be wrong, before any episode is given up."""
+
+    def set_attr(self, ids: list[int], name: str, value: Any) -> None:
+        self.apply(ids, access.set_attr, name, value)

@@ -1,0 +1,204 @@
+"""A pool's worker processes: starting, commanding, replacing and ending them."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from multiprocessing.connection import wait
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from rlcore import _core, seeding
+from rlcore.envs import access
+from rlcore.envs.recipe import Recipe, portable
+from rlcore.envs.worker_process import WorkerProcess
+from rlcore.errors import EnvError, Error
+from rlcore.spec import Space, Spec
+
+_log = logging.getLogger("rlcore")
+
+_POLL_SECONDS = 0.05
+# How long a close waits for a step in progress, and then for the envs' own close methods.
+_STEP_GRACE_SECONDS = 0.3
+_CLOSE_GRACE_SECONDS = 5.0
+
+
+class Crew:
+    def __init__(
+        self,
+        recipes: Sequence[Recipe],
+        count: int,
+        seed: int | None,
+        step_timeout: float | None,
+        restarts: int,
+    ) -> None:
+        self.signals = _core.Switchboard(len(recipes), count)
+        self.workers: list[WorkerProcess] = []
+        self.restarts = 0
+        self.attributes: dict[tuple[int, str], Any] = {}
+        """What has been set on each env, to be set again on its replacement."""
+        self._count, self._seed = count, seed
+        self._step_timeout, self._restarts_left = step_timeout, [restarts] * count
+        self._recipes, self._registry = _pickle_recipes(recipes), _pickle_registry()
+        self._replaced: list[int] = []
+        self._owner = os.getpid()
+
+    def start(self) -> list[Any]:
+        """Start every worker, and return each env's description."""
+        for index in range(self._count):
+            self.workers.append(self._spawn(index))
+        return [env for envs in self._build(self.workers) for env in envs]
+
+    def join(self, spec: Spec, info: Mapping[str, Space], rows_descriptor: int) -> None:
+        self._joining, self._rows_descriptor = (spec, info), rows_descriptor
+        self._join(self.workers)
+
+    def command(self, name: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        """Run a command on these idle workers at once, and return their replies."""
+        timeout = self._step_timeout if name == "reset" else None
+        unsent = dict(arguments)
+        while True:
+            self._replace_lost(timeout)
+            for index in arguments:
+                # One may still be busy with a command that Ctrl-C stopped the caller waiting for.
+                if index in unsent and not self.workers[index].awaiting_reply:
+                    self.workers[index].send(name, *unsent.pop(index))
+            chosen = [self.workers[index] for index in arguments]
+            try:
+                self._await(chosen, timeout, heed_errors=False)
+            except EnvError:
+                unsent |= {w.index: arguments[w.index] for w in chosen if w.loss()}
+                continue
+            if not unsent:
+                return [worker.reply() for worker in chosen]
+
+    def supervise(self, failed: int | None, moot: bool) -> list[int]:
+        """Raise for a worker that failed, died or hung, or replace it. Returns those replaced."""
+        if failed is not None:
+            failure = self.workers[failed].take_failure()
+            if not moot:
+                self._replace(failed, failure)
+        self._replace_lost(self._step_timeout)
+        return self.take_replaced()
+
+    def take_replaced(self) -> list[int]:
+        replaced, self._replaced = self._replaced, []
+        return replaced
+
+    def close(self) -> None:
+        if os.getpid() != self._owner:
+            return
+        workers, self.workers = self.workers, []
+        try:
+            closing = [w for w in workers if w.loss() is None and not w.awaiting_reply]
+            for worker in closing:
+                self.signals.clear(worker.index)
+                worker.send("close")
+            start = time.monotonic()
+            while time.monotonic() - start < _STEP_GRACE_SECONDS and (
+                busy := [w.connection for w in closing if w.loss() is None and w.awaiting_reply]
+            ):
+                wait(busy, _POLL_SECONDS)
+            for worker in closing:
+                if not worker.awaiting_reply:
+                    worker.wait_for_exit(start + _CLOSE_GRACE_SECONDS - time.monotonic())
+        finally:
+            for worker in workers:
+                worker.kill()
+
+    def _spawn(self, index: int) -> WorkerProcess:
+        return WorkerProcess(self.signals, len(self._recipes), self._count, index)
+
+    def _build(self, workers: list[WorkerProcess]) -> list[Any]:
+        for worker in workers:
+            seed = seeding.derive(self._seed, f"worker {worker.index} after {self.restarts}")
+            worker.send("build", {i: self._recipes[i] for i in worker.ids}, self._registry, seed)
+        self._await(workers, None)
+        return [worker.reply() for worker in workers]
+
+    def _join(self, workers: list[WorkerProcess]) -> None:
+        for worker in workers:
+            worker.send("join", *self._joining, descriptor=self._rows_descriptor)
+        self._await(workers, None)
+
+    def _await(
+        self, workers: list[WorkerProcess], timeout: float | None, heed_errors: bool = True
+    ) -> None:
+        """Wait for every reply, but raise as soon as a worker is lost or, if heeded, has failed."""
+        while True:
+            for worker in workers:
+                if loss := worker.loss(timeout):
+                    raise loss
+                if heed_errors and not worker.awaiting_reply:
+                    worker.reply()
+            if not (busy := [worker.connection for worker in workers if worker.awaiting_reply]):
+                return
+            wait(busy, _POLL_SECONDS)
+
+    def _replace_lost(self, timeout: float | None) -> None:
+        if os.getpid() != self._owner:
+            raise Error("a pool with workers can be used only by the process that made it")
+        if not self.workers:
+            raise Error("the pool is closed")
+        for worker in self.workers:
+            if loss := worker.loss(timeout):
+                self._replace(worker.index, loss)
+
+    def _replace(self, index: int, error: EnvError) -> None:
+        while self._restarts_left[index] > 0:
+            self._restarts_left[index] -= 1
+            self.restarts += 1
+            _log.warning(
+                "restarting a worker (%d restarts left): %s", self._restarts_left[index], error
+            )
+            self.workers[index].kill()
+            worker = self.workers[index] = self._spawn(index)
+            try:
+                self._revive(worker)
+            except EnvError as again:
+                error = worker.give_up(again)
+                continue
+            except BaseException:
+                worker.give_up(error)
+                raise
+            self._replaced.append(index)
+            return
+        raise error
+
+    def _revive(self, worker: WorkerProcess) -> None:
+        self._build([worker])
+        self._join([worker])
+        for (env, name), value in self.attributes.items():
+            if env in worker.ids:
+                worker.send("apply", [env], access.set_attr, (name, value))
+                self._await([worker], None)
+        # New seeds, or the envs would play their first episodes again.
+        seeds = seeding.env_seeds(
+            seeding.derive(self._seed, f"restart {self.restarts}"), len(worker.ids)
+        )
+        worker.send("reset", dict(zip(worker.ids, seeds, strict=True)), None)
+        self._await([worker], self._step_timeout)
+
+
+def _pickle_recipes(recipes: Sequence[Recipe]) -> list[bytes]:
+    distinct = {id(recipe): recipe for recipe in recipes}
+    try:
+        pickled = {key: cloudpickle.dumps(recipe) for key, recipe in distinct.items()}
+    except Exception as error:
+        raise TypeError(
+            f"env, env_kwargs or wrappers cannot be sent to a worker ({error}); build that part "
+            "inside the factory, or pass workers=0"
+        ) from error
+    return [pickled[id(recipe)] for recipe in recipes]
+
+
+def _pickle_registry() -> list[bytes]:
+    pickled = []
+    for spec in list(gymnasium.registry.values()):
+        # An env that cannot travel matters only if a factory asks for it, which then fails by name.
+        with contextlib.suppress(Exception):
+            pickled.append(cloudpickle.dumps(portable(spec)))
+    return pickled

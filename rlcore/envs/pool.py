@@ -1,0 +1,159 @@
+"""The one interface to a pool of envs."""
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias
+
+from numpy.typing import NDArray
+
+from rlcore import _core, checks, seeding
+from rlcore.envs import access
+from rlcore.envs.backend import Backend
+from rlcore.envs.native import NativeBackend
+from rlcore.envs.step import Step
+from rlcore.errors import Error
+from rlcore.nest import Nest
+
+Ids: TypeAlias = Sequence[int] | NDArray[Any] | None
+
+
+class Pool:
+    """Envs that step together. `rlcore.make` builds one; close it, or use it in a `with` block.
+
+    Wherever a method takes `ids`, None means every env, and arrays have one row per id.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        seeds: list[int | None],
+        name: str,
+        rebuild: Callable[[int, int | None], "Pool"] | None,
+    ) -> None:
+        self.spec = backend.spec
+        self.num_envs = backend.spec.num_envs
+        self.native = isinstance(backend, NativeBackend)
+        self.workers = backend.workers
+        self.name = name
+        """The env's id, or its factory's name."""
+        self._open: tuple[Backend, _core.Stepper] | None = (
+            backend,
+            _core.Stepper(backend.core, backend.format),
+        )
+        self._seed = seeds[0]
+        self._unused_seeds = seeds
+        self._rebuild = rebuild
+        self._attributes: dict[tuple[int, str], Any] = {}
+        self._collectors: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._close = weakref.finalize(self, backend.close)
+
+    def reset(
+        self, ids: Ids = None, *, seed: seeding.Seed = None, options: dict[str, Any] | None = None
+    ) -> Step:
+        """Start new episodes, dropping any steps of these envs that are in flight.
+
+        The seed given to `make` applies at each env's first reset. One given here replaces it: a
+        list has one entry per id, and an int gives each env what it would have had from `make`.
+        """
+        backend, stepper = self._parts()
+        chosen = self._ids(ids)
+        if len(chosen) != self.num_envs and not backend.core.steps_subsets:
+            raise Error("a Gymnasium vector env resets all of its envs together; leave out ids")
+        if options is not None:
+            if not isinstance(options, dict):
+                raise TypeError(f"options is {options!r}, expected a dict")
+            backend.check_options(options)
+        if seed is None or isinstance(seed, int) or getattr(seed, "ndim", None) == 0:
+            by_env = self._unused_seeds if seed is None else seeding.env_seeds(seed, self.num_envs)
+            seeds = {index: by_env[index] for index in chosen}
+        else:
+            seeds = dict(zip(chosen, seeding.env_seeds(seed, len(chosen)), strict=True))
+        step = stepper.reset(chosen, lambda: backend.reset(seeds, options))
+        for index in chosen:
+            self._unused_seeds[index] = None
+        return step
+
+    def step(self, actions: Nest, ids: Ids = None, *, out: Step | None = None) -> Step:
+        """Step the envs and wait for them. `out` is an earlier Step whose arrays are reused."""
+        return (self._open or self._parts())[1].step(actions, ids, out)
+
+    def send(self, actions: Nest, ids: Ids = None) -> None:
+        """Start steps, whose results come from `recv`. Only envs in workers run meanwhile."""
+        self._parts()[1].send(actions, ids)
+
+    def recv(self, wait_num: int | None = None, timeout: float | None = None) -> Step:
+        """The first `wait_num` sent steps to finish, by default all of them.
+
+        After `timeout` seconds it returns those that have, which may be none.
+        """
+        count = (
+            self.num_envs
+            if wait_num is None
+            else checks.integer("wait_num", wait_num, 1, self.num_envs)
+        )
+        seconds = math.inf if timeout is None else checks.number("timeout", timeout)
+        return self._parts()[1].receive(count, seconds)
+
+    def call(self, name: str, /, *args: Any, ids: Ids = None, **kwargs: Any) -> list[Any]:
+        """Call a method of each env, or of the outermost wrapper that has it."""
+        if name in ("step", "reset", "close"):
+            raise ValueError(f"name is {name!r}, which would bypass the pool; use its own {name}()")
+        return self._apply(ids, access.call, name, args, kwargs)
+
+    def get_attr(self, name: str, ids: Ids = None) -> list[Any]:
+        """An attribute of each env, or of the outermost wrapper that has it."""
+        return self._apply(ids, access.get_attr, name)
+
+    def set_attr(self, name: str, value: Any, ids: Ids = None) -> None:
+        """Set an existing attribute of each env to the one value, which outlasts a restart."""
+        backend, chosen = self._parts()[0], self._ids(ids)
+        backend.core.exclusively(lambda: backend.set_attr(chosen, name, value))
+        self._attributes |= {(index, name): value for index in chosen}
+
+    def render(self, ids: Ids = None) -> list[Any]:
+        """What each env's `render` returns. Native envs give RGB arrays."""
+        return self.call("render", ids=ids)
+
+    @property
+    def restarts(self) -> int:
+        """How many times a worker has been rebuilt."""
+        return self._parts()[0].restarts
+
+    def close(self) -> None:
+        """End the envs and their workers, without waiting for steps in flight. Safe to repeat."""
+        self._open = None
+        for collector in list(self._collectors):
+            collector.close()
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        sizes = f"num_envs={self.num_envs}, workers={self.workers}"
+        return f"Pool({self.name!r}, {sizes}, native={self.native})"
+
+    def _sibling(self, num_envs: int, seed: int | None) -> "Pool | None":
+        """Another pool of the same envs, or None if this one was given ready-made envs."""
+        if self._rebuild is None:
+            return None
+        pool = self._rebuild(self.num_envs if self._attributes else num_envs, seed)
+        for (index, name), value in self._attributes.items():
+            pool.set_attr(name, value, [index])
+        return pool
+
+    def _parts(self) -> tuple[Backend, _core.Stepper]:
+        if self._open is None:
+            raise Error("the pool is closed")
+        return self._open
+
+    def _ids(self, ids: Ids) -> list[int]:
+        return list(range(self.num_envs)) if ids is None else _core.parse_ids(ids, self.num_envs)
+
+    def _apply(self, ids: Ids, function: Callable[..., Any], *args: Any) -> list[Any]:
+        backend, chosen = self._parts()[0], self._ids(ids)
+        return backend.core.exclusively(lambda: backend.apply(chosen, function, *args))

@@ -1,0 +1,183 @@
+"""One worker process, as the pool sees it."""
+
+import contextlib
+import logging
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Pipe
+from multiprocessing.reduction import send_handle
+from typing import Any
+
+import cloudpickle
+
+from rlcore import _core
+from rlcore.errors import EnvError
+
+_log = logging.getLogger("rlcore")
+
+_ONE_MATHS_THREAD = {
+    f"{library}_THREADS": "1"
+    for library in (
+        "OMP_NUM",
+        "MKL_NUM",
+        "OPENBLAS_NUM",
+        "NUMEXPR_NUM",
+        "NUMBA_NUM",
+        "VECLIB_MAXIMUM",
+    )
+}
+# Not multiprocessing's start methods, which would run the user's script again or copy its threads.
+_PROGRAM = """\
+import sys
+numbers, sys.path[:] = map(int, sys.argv[1].split()), sys.argv[2:]
+del sys.argv[1:]
+from rlcore.envs.worker_main import main
+main(*numbers)
+"""
+_LONG_WAIT_SECONDS = 10.0
+
+
+class WorkerProcess:
+    def __init__(self, signals: _core.Switchboard, envs: int, workers: int, index: int) -> None:
+        self.index = index
+        self.ids = range(signals.first_env(index), signals.first_env(index + 1))
+        self.awaiting_reply = False
+        self._signals = signals
+        self._reply: tuple[str, Any] = ("reply", None)
+        self._failure: EnvError | None = None
+        self._loss: EnvError | None = None
+        self._activity, self._active_since, self._next_notice = (-1, 0), 0.0, 0.0
+        signals.clear(index)
+        self.connection, theirs = Pipe()
+        with theirs:
+            numbers = (os.getpid(), theirs.fileno(), signals.descriptor, envs, workers, index)
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, " ".join(map(str, numbers)), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                env=os.environ | _ONE_MATHS_THREAD,
+                pass_fds=(theirs.fileno(), signals.descriptor),
+                # Keeps the terminal's Ctrl-C away, and lets one signal end the envs' children too.
+                process_group=0,
+            )
+
+    def send(self, command: str, *args: Any, descriptor: int | None = None) -> None:
+        """Start a command. The worker must have answered the last one."""
+        message = cloudpickle.dumps((command, args))
+        with self._whole_messages():
+            self.awaiting_reply = True
+            if command not in ("build", "join"):
+                self._signals.summon(self.index)
+            self.connection.send_bytes(message)
+            if descriptor is not None:
+                send_handle(self.connection, descriptor, self._process.pid)
+
+    def reply(self) -> Any:
+        """What the last command returned or raised."""
+        kind, value = self._reply
+        if kind == "error":
+            raise value
+        return value
+
+    def take_failure(self) -> EnvError:
+        """The error of a step, once the worker has signalled one. It may then go on."""
+        while self._failure is None and self.loss() is None:
+            self.connection.poll(0.01)
+        failure, self._failure = self._failure or self._loss, None
+        assert failure is not None
+        self._signals.clear(self.index)
+        return failure
+
+    def loss(self, step_timeout: float | None = None) -> EnvError | None:
+        """Read what the worker has sent. If it has died or overrun the timeout, say how."""
+        if self._loss is None:
+            self._read_messages()
+        if self._loss is None and (status := self._process.poll()) is not None:
+            self._lose(_describe_exit(status))
+        if self._loss is None:
+            self._watch_activity(step_timeout)
+        return self._loss
+
+    def give_up(self, error: EnvError) -> EnvError:
+        """Kill a worker that cannot serve, and have it count as lost through `error`."""
+        self._loss = error
+        self.kill()
+        return error
+
+    def wait_for_exit(self, seconds: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(seconds, 0))
+
+    def kill(self) -> None:
+        """End the worker and whatever it started. Safe to repeat."""
+        if self.connection.closed:
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self.connection.close()
+        self.wait_for_exit(5)
+
+    def _read_messages(self) -> None:
+        messages = []
+        with self._whole_messages():
+            while self.connection.poll():
+                messages.append(self.connection.recv_bytes())
+        for message in messages:
+            try:
+                kind, value = pickle.loads(message)
+            except Exception as error:
+                kind, value = "error", error
+            if kind == "failure":
+                self._failure = value
+            else:
+                self._reply, self.awaiting_reply = (kind, value), False
+
+    def _watch_activity(self, step_timeout: float | None) -> None:
+        activity, now = self._signals.activity(self.index), time.monotonic()
+        if activity != self._activity:
+            self._activity, self._active_since, self._next_notice = (
+                activity,
+                now,
+                _LONG_WAIT_SECONDS,
+            )
+        env, seconds = activity[0], now - self._active_since
+        if env < 0:
+            return
+        if step_timeout is not None and seconds > step_timeout:
+            self._lose(
+                f"no answer within step_timeout={step_timeout:g} s, so its worker was killed"
+            )
+        elif seconds > self._next_notice:
+            self._next_notice *= 4
+            _log.warning("still waiting for env %d after %.0f s", env, seconds)
+
+    def _lose(self, how: str) -> None:
+        env = max(self._signals.activity(self.index)[0], self.ids[0])
+        self.give_up(self._loss or EnvError(f"env {env}: {how}", env))
+
+    @contextlib.contextmanager
+    def _whole_messages(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError):
+            self.wait_for_exit(0.5)
+            self._lose(_describe_exit(self._process.returncode))
+        except BaseException:
+            # Nothing after half a message could be understood.
+            self._lose("its worker was stopped, because a message to or from it was interrupted")
+            raise
+
+
+def _describe_exit(status: int | None) -> str:
+    if status is None:
+        return "its worker closed its connection"
+    if status >= 0:
+        return f"its worker exited with status {status}"
+    name = {number.value: number.name for number in signal.Signals}.get(
+        -status, f"signal {-status}"
+    )
+    return f"its worker was killed by {name} ({signal.strsignal(-status)})"

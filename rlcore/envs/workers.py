@@ -1,0 +1,75 @@
+"""Python envs stepped in worker processes."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from rlcore import _core, limits
+from rlcore.envs.backend import Backend
+from rlcore.envs.crew import Crew
+from rlcore.envs.recipe import Recipe, common_spec
+from rlcore.envs.step import step_format
+from rlcore.spec import Space
+
+
+class WorkerBackend(Backend):
+    core: _core.ProcessPool
+
+    def __init__(
+        self,
+        recipes: Sequence[Recipe],
+        info: Mapping[str, Space],
+        *,
+        workers: int,
+        seed: int | None,
+        step_timeout: float | None,
+        restarts: int,
+    ) -> None:
+        self.workers = workers
+        self._crew = crew = Crew(recipes, workers, seed, step_timeout, restarts)
+        try:
+            spaces, reports = zip(*crew.start(), strict=True)
+            self.spec, self.reports_episodes = common_spec(spaces), any(reports)
+            self.format = step_format(self.spec, info, restarts > 0)
+            # The shared rows, and the caller's copy of them.
+            limits.require_memory("the pool", 2 * self.format.result_bytes)
+            self.core = _core.ProcessPool(self.format, crew.signals, crew.supervise, restarts > 0)
+            crew.join(self.spec, info, self.core.rows_descriptor)
+        except BaseException:
+            crew.close()
+            raise
+
+    @property
+    def restarts(self) -> int:  # type: ignore[override]
+        return self._crew.restarts
+
+    def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> None:
+        self._command("reset", seeds, lambda ids: ({index: seeds[index] for index in ids}, options))
+        self.core.fetch_reset(list(seeds))
+
+    def apply(self, ids: list[int], function: Callable[..., Any], *args: Any) -> list[Any]:
+        replies = self._command("apply", ids, lambda own: (own, function, args))
+        results = {index: result for reply in replies for index, result in reply.items()}
+        return [results[index] for index in ids]
+
+    def set_attr(self, ids: list[int], name: str, value: Any) -> None:
+        super().set_attr(ids, name, value)
+        kept = copy.deepcopy(value)
+        self._crew.attributes |= {(index, name): kept for index in ids}
+
+    def close(self) -> None:
+        self._crew.close()
+
+    def _command(
+        self, name: str, ids: Iterable[int], arguments: Callable[[list[int]], tuple[Any, ...]]
+    ) -> list[Any]:
+        """Run a command on the workers of these envs, with `arguments(its share of the ids)`."""
+        wanted = set(ids)
+        involved = [worker for worker in self._crew.workers if not wanted.isdisjoint(worker.ids)]
+        self.core.settle([index for worker in involved for index in worker.ids])
+        shares = {w.index: arguments([i for i in w.ids if i in wanted]) for w in involved}
+        try:
+            return self._crew.command(name, shares)
+        finally:
+            for index in self._crew.take_replaced():
+                self.core.restarted(index)

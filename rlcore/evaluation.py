@@ -1,0 +1,48 @@
+"""Scores a policy on fresh episodes."""
+
+import math
+from dataclasses import dataclass
+
+from rlcore import checks
+from rlcore.acting import PolicyLike
+from rlcore.collector import Collector, Stats
+from rlcore.envs import Pool
+from rlcore.errors import Error
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation(Stats):
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def standard_error(self) -> float:
+        """Of the mean; 0 for a single episode."""
+        count = len(self.returns)
+        return float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else 0.0
+
+
+def evaluate(
+    policy: PolicyLike, envs: Pool, episodes: int = 100, *, max_length: int = 200_000
+) -> Evaluation:
+    """Reset `envs`, and run exactly `episodes` episodes without exploration, shared evenly.
+
+    Raises Error if they average more than `max_length` steps, since they may never end.
+    """
+    checks.integer("max_length", max_length)
+    if isinstance(envs, Pool) and envs._collectors:
+        raise Error(
+            "a collector is using this pool, and evaluating would cut its episodes short; "
+            "make another pool to evaluate on, or close the collector"
+        )
+    with Collector(policy, envs, explore=False) as collector:
+        quotas = collector._quotas(episodes)
+        collector._run(False, episodes=quotas, steps_per_env=max_length * max(quotas))
+    assert collector.stats is not None
+    if len(collector.stats.returns) < episodes:
+        raise Error(
+            f"an episode had not ended after max_length={max_length:,} steps; give the env a time "
+            "limit with gymnasium.wrappers.TimeLimit"
+        )
+    return Evaluation(**vars(collector.stats))

@@ -1,0 +1,51 @@
+"""Adam with gradient clipping, in a few tensor operations however many parameters there are."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+_BETA1, _BETA2 = 0.9, 0.999
+
+
+class Adam(nn.Module):
+    """Equals clip_grad_norm_ followed by torch.optim.Adam.
+
+    The step count and `lr` are tensors on every device, so that a step never reads the host, and
+    as buffers they are part of the learner's state dict.
+    """
+
+    lr: Tensor
+    steps: Tensor
+    first_moment: Tensor
+    second_moment: Tensor
+
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float, eps: float
+    ) -> None:
+        super().__init__()
+        self._trained = [parameter for parameter in parameters if parameter.requires_grad]
+        self._sizes = [parameter.numel() for parameter in self._trained]
+        self._max_grad_norm, self._eps = max_grad_norm, eps
+        self.register_buffer("lr", torch.tensor(lr))
+        self.register_buffer("steps", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("first_moment", torch.zeros(sum(self._sizes)))
+        self.register_buffer("second_moment", torch.zeros(sum(self._sizes)))
+
+    def minimize(self, loss: Tensor) -> None:
+        """Take one step down the gradient of `loss`."""
+        gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
+        with torch.no_grad():
+            gradient = torch.cat([each.reshape(-1) for each in gradients])
+            norm = torch.linalg.vector_norm(gradient)
+            gradient *= (self._max_grad_norm / (norm + 1e-6)).clamp_(max=1)
+            self.first_moment.lerp_(gradient, 1 - _BETA1)
+            self.second_moment.lerp_(gradient.square_(), 1 - _BETA2)
+            steps = self.steps.add_(1)
+            spread = (self.second_moment / (1 - _BETA2**steps)).sqrt_().add_(self._eps)
+            change = (self.first_moment / spread).mul_(self.lr / (1 - _BETA1**steps))
+            parts = [
+                part.view_as(p)
+                for part, p in zip(change.split(self._sizes), self._trained, strict=True)
+            ]
+            torch._foreach_sub_(self._trained, parts)

@@ -1,0 +1,141 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+from dataclasses import dataclass
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rlcore import checks, seeding
+from rlcore.batch import Batch
+from rlcore.learners import base
+from rlcore.learners.adam import Adam
+from rlcore.nest import Nest, map_leaves
+from rlcore.nets.inputs import EncoderFactory, Network
+from rlcore.nets.normalizer import Normalizer
+from rlcore.ops import gae
+from rlcore.policies import CategoricalPolicy, GaussianPolicy
+
+_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOConfig(base.Config):
+    epochs: int = 10
+    """Passes over each rollout."""
+    lam: float = 0.95
+    """The decay of the advantage trace."""
+    clip: float = 0.2
+    """How far from 1 the probability ratio is rewarded for going."""
+    value_weight: float = 0.5
+    """Of the critic's squared error, in units of the returns' deviation."""
+    entropy_weight: float = 0.0
+    """Of the bonus for entropy."""
+    initial_std: float = 0.6
+    """Of continuous actions, where the Box is [-1, 1]."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check(checks.integer, "epochs")
+        self._check(checks.fraction, "lam")
+        self._check(checks.positive, "clip", "initial_std")
+        self._check(checks.number, "value_weight", "entropy_weight")
+
+
+class PPO(base.Learner):
+    """For Discrete or Box actions, with a separate actor and critic. `update` takes a rollout."""
+
+    Config = PPOConfig
+    config: PPOConfig
+    policy: CategoricalPolicy | GaussianPolicy
+
+    def _build(self, net: EncoderFactory | None, seed: int | None) -> None:
+        spec, config, actions = self.spec, self.config, self.spec.action_space
+
+        def network(outputs: int, gain: float) -> Network:
+            return Network(
+                spec.observation_space, net, config.hidden, config.activation, outputs, gain
+            )
+
+        acting = config.normalize_obs, seeding.derive(seed, "exploration")
+        if isinstance(actions, spaces.Discrete):
+            self.policy = CategoricalPolicy(spec, network(int(actions.n), 0.01), *acting)
+        elif isinstance(actions, spaces.Box) and actions.low.dtype.kind == "f":
+            self.policy = GaussianPolicy(
+                spec, network(actions.low.size, 0.01), *acting, config.initial_std
+            )
+        else:
+            raise ValueError(f"the action space is {actions}; PPO takes a Discrete or a float Box")
+        self.critic = network(1, 1.0)
+        # The critic predicts standardised returns, so one learning rate suits any reward scale.
+        self.return_scale = Normalizer(())
+        self.optimizer = Adam(self.parameters(), config.lr, config.max_grad_norm, eps=1e-5)
+        self._shuffling = torch.Generator().manual_seed(seeding.derive(seed, "minibatches"))
+
+    def value(self, obs: Nest) -> Tensor:
+        """The critic's estimate for raw observations, given as tensors shaped [B, ...]."""
+        return self.return_scale.restore(self.critic(self.policy.inputs(obs))[:, 0])
+
+    def get_extra_state(self) -> Tensor:
+        return self._shuffling.get_state()
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._shuffling.set_state(state.cpu())
+
+    def _update(self, batch: Batch) -> base.Update:
+        if len(batch.shape) != 2:
+            raise ValueError(f"the batch has shape {batch.shape}, expected a rollout's (T, N)")
+        steps = batch.flatten()
+        obs, draw, log_prob = self._tensors(steps, "obs", "draw", "log_prob")
+        with torch.no_grad():
+            advantage, target = self._advantages(batch, obs, *self._tensors(steps, "next_obs"))
+            rows = (self.policy.inputs(obs), draw, log_prob, advantage, target)
+
+        metrics = []
+        for _ in range(self.config.epochs):
+            order = torch.randperm(len(steps), generator=self._shuffling).to(self.device)
+            for chosen in order.split(self.config.batch_size):
+                minibatch = map_leaves(lambda x, chosen=chosen: x.index_select(0, chosen), rows)
+                metrics.append(self._step(*minibatch))
+        # Only now, so that the ratios above compared two policies on the same inputs.
+        self.policy.inputs.update(obs)
+        return base.Update(dict(zip(_METRICS, torch.stack(metrics).mean(0), strict=True)))
+
+    def _advantages(self, rollout: Batch, obs: Nest, next_obs: Nest) -> tuple[Tensor, Tensor]:
+        """Standardised advantages and value targets, flattened."""
+        reward, terminated, truncated = self._tensors(rollout, "reward", "terminated", "truncated")
+        value, next_value = (self.value(each).view(rollout.shape) for each in (obs, next_obs))
+        if "restarted" in rollout:
+            # Such a row is no transition. This reward makes its advantage 0.
+            (restarted,) = self._tensors(rollout, "restarted")
+            reward = torch.where(restarted, value - self.config.gamma * next_value, reward)
+        advantage = gae(
+            reward.float(),
+            value,
+            next_value,
+            terminated,
+            truncated,
+            gamma=self.config.gamma,
+            lam=self.config.lam,
+        ).flatten()
+        target = advantage + value.flatten()
+        self.return_scale.update(target)
+        deviation, mean = torch.std_mean(advantage, correction=0)
+        return (advantage - mean) / (deviation + 1e-8), self.return_scale(target)
+
+    def _step(
+        self, inputs: Nest, draw: Tensor, old_log_prob: Tensor, advantage: Tensor, target: Tensor
+    ) -> Tensor:
+        config = self.config
+        log_prob, entropy = self.policy.log_prob_and_entropy(self.policy.network(inputs), draw)
+        log_ratio = log_prob - old_log_prob
+        ratio = log_ratio.exp()
+        clipped = ratio.clamp(1 - config.clip, 1 + config.clip)
+        policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
+        value_loss = torch.nn.functional.mse_loss(self.critic(inputs).view(-1), target)
+        loss = policy_loss + config.value_weight * value_loss
+        self.optimizer.minimize(
+            loss - config.entropy_weight * entropy if config.entropy_weight else loss
+        )
+        with torch.no_grad():
+            return torch.stack([policy_loss, value_loss, entropy, (ratio - 1 - log_ratio).mean()])

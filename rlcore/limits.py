@@ -1,0 +1,71 @@
+"""The cores and memory that this process may really use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from rlcore.errors import Error
+
+_ROOT = Path("/")
+
+
+def usable_cores(root: Path = _ROOT) -> int:
+    """Cores in the affinity mask, or fewer under a cgroup quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for folder in _cgroups(root, "cpu"):
+        allowance = _words(folder / "cpu.max") or (
+            _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        )
+        if len(allowance) == 2 and allowance[0].isdigit():
+            limits.append(math.ceil(int(allowance[0]) / int(allowance[1])))
+    return min(limits)
+
+
+def available_memory(root: Path = _ROOT) -> float:
+    """Bytes that can be used without swapping or passing a cgroup limit; infinite if unknown."""
+    limits = [_figure(root / "proc/meminfo", "MemAvailable:", math.inf) * 1024]
+    for folder in _cgroups(root, "memory"):
+        for limit_file, usage_file, cache in (
+            ("memory.max", "memory.current", "inactive_file"),
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ):
+            limit, usage = _words(folder / limit_file), _words(folder / usage_file)
+            if limit and usage and limit[0].isdigit():
+                reclaimable = _figure(folder / "memory.stat", cache, 0)
+                limits.append(int(limit[0]) - int(usage[0]) + reclaimable)
+    return min(limits)
+
+
+def require_memory(what: str, needed: int) -> None:
+    """Refuse now what would otherwise end with the kernel killing the process as it fills."""
+    available = available_memory()
+    if needed > available:
+        raise Error(
+            f"{what} needs {needed:,} bytes ({needed / 2**30:.1f} GiB), "
+            f"but only {available / 2**30:.1f} GiB of memory is available"
+        )
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _figure(path: Path, label: str, default: float) -> float:
+    words = _words(path)
+    return int(words[words.index(label) + 1]) if label in words else default
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup folders and their ancestors, any of which may hold the limit."""
+    for line in _words(root / "proc/self/cgroup"):
+        _, _, rest = line.partition(":")
+        controllers, _, location = rest.partition(":")
+        if location and (not controllers or controller in controllers.split(",")):
+            group = Path(location.lstrip("/"))
+            for folder in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / controllers / folder

@@ -1,0 +1,5 @@
+"""Networks and the layers around them."""
+
+from rlcore.nets.mlp import MLP
+
+__all__ = ["MLP"]

@@ -1,0 +1,46 @@
+"""The multi-layer perceptron."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from rlcore import checks
+
+Activation: TypeAlias = Literal["tanh", "relu"]
+ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
+
+
+class MLP(nn.Module):
+    """Linear layers of the given `sizes`, input first, with `activation` between them.
+
+    With an `output_gain` the weights are orthogonal, the last layer's scaled by it, and the biases
+    are zero. Without one, the layers start as torch's do.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: Activation = "tanh",
+        output_gain: float | None = None,
+    ) -> None:
+        super().__init__()
+        checks.one_of("activation", activation, ACTIVATIONS)
+        if len(sizes) < 2:
+            raise ValueError(f"sizes is {sizes!r}, expected at least an input and an output size")
+        self.activation = activation
+        layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
+        self.layers = nn.ModuleList(layers)
+        if output_gain is not None:
+            for layer in layers:
+                nn.init.orthogonal_(layer.weight, output_gain if layer is layers[-1] else 2**0.5)
+                nn.init.zeros_(layer.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        activate = ACTIVATIONS[self.activation]
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = activate(layer(x))
+        return last(x)  # type: ignore[no-any-return]

@@ -1,0 +1,5 @@
+"""The maths of reinforcement learning, as pure functions on tensors. Time is the first axis."""
+
+from rlcore.ops.returns import discounted_returns, gae
+
+__all__ = ["discounted_returns", "gae"]

@@ -1,0 +1,46 @@
+"""Returns and advantages. Row t is one transition, and a column may hold several episodes."""
+
+import torch
+from torch import Tensor
+
+
+def gae(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    lam: float,
+) -> Tensor:
+    """Generalised advantages: A[t] = delta[t] + gamma lam A[t+1], all shaped [T, ...].
+
+    `next_value` is that of the true successor. Termination drops it, and either kind of end stops
+    the trace. The value target is A + value.
+    """
+    terminated = terminated.bool()
+    delta = reward + gamma * next_value.masked_fill(terminated, 0) - value
+    carry = torch.full_like(delta, gamma * lam).masked_fill(terminated | truncated.bool(), 0)
+    advantages = [delta[-1]]
+    for delta_t, carry_t in zip(delta.unbind()[-2::-1], carry.unbind()[-2::-1], strict=True):
+        advantages.append(torch.addcmul(delta_t, carry_t, advantages[-1]))
+    return torch.stack(advantages[::-1])
+
+
+def discounted_returns(
+    reward: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    next_value: Tensor | None = None,
+) -> Tensor:
+    """G[t] = reward[t] + gamma G[t+1] within each episode, all shaped [T, ...].
+
+    A truncated step and the last row bootstrap from `next_value`, or from 0 without it.
+    """
+    zero = torch.zeros_like(reward)
+    cut = torch.cat([truncated[:-1].bool(), torch.ones_like(truncated[-1:], dtype=torch.bool)])
+    bootstrap = zero if next_value is None else next_value.masked_fill(~cut, 0)
+    return gae(reward, zero, bootstrap, terminated, truncated, gamma=gamma, lam=1.0)

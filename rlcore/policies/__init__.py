@@ -1,0 +1,7 @@
+"""Trained policies: torch modules that a collector can run."""
+
+from rlcore.policies.base import FeedForwardPolicy
+from rlcore.policies.greedy import EpsilonGreedyPolicy
+from rlcore.policies.stochastic import CategoricalPolicy, GaussianPolicy
+
+__all__ = ["CategoricalPolicy", "EpsilonGreedyPolicy", "FeedForwardPolicy", "GaussianPolicy"]

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+
+namespace rlcore {
+
+// A mapping that has no name, so nothing is left of it once its last holder has gone. Another
+// process joins through the descriptor.
+class SharedMemory {
+ public:
+  // Zeroed. Pages are committed as they are touched, so the caller checks that `bytes` will fit.
+  static SharedMemory create(size_t bytes);
+  // Maps all of an existing one. The caller keeps its own descriptor.
+  static SharedMemory attach(int descriptor);
+
+  SharedMemory(SharedMemory&& other) noexcept;
+  ~SharedMemory();
+
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+  int descriptor() const { return descriptor_; }
+
+ private:
+  explicit SharedMemory(int descriptor);
+  void map(size_t bytes);
+
+  int descriptor_;
+  std::byte* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+}  // namespace rlcore

@@ -1,0 +1,70 @@
+#include "base/thread_pool.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace rlcore {
+namespace {
+
+constexpr double kPatience = 200e-6;
+constexpr double kLongSleep = 3600;
+
+}  // namespace
+
+ThreadPool::ThreadPool(size_t threads)
+    : helpers_(std::max<size_t>(threads, 1) - 1), waiter_(kPatience), process_(getpid()) {}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  for (Helper& helper : helpers_) {
+    if (!helper.thread) continue;
+    if (getpid() != process_) {
+      // After a fork the thread does not exist, and its handle can be neither joined nor destroyed.
+      static_cast<void>(helper.thread.release());
+      continue;
+    }
+    helper.bell.ring();
+    helper.thread->join();
+  }
+}
+
+void ThreadPool::run(size_t parts, const std::function<void(size_t)>& job) {
+  const size_t offers = parts - 1;
+  for (size_t h = 0; h < offers; ++h) {
+    if (!helpers_[h].thread)
+      helpers_[h].thread = std::make_unique<std::thread>([=, this] { serve(h); });
+  }
+  job_ = &job;
+  for (size_t h = 0; h < offers; ++h) {
+    helpers_[h].part = Part::kOffered;
+    helpers_[h].bell.ring();
+  }
+  job(0);
+  for (size_t h = 0; h < offers; ++h) take_if_offered(h);
+  for (size_t h = 0; h < offers; ++h) {
+    for (uint32_t seen = finished_.rings(); helpers_[h].part != Part::kDone;
+         seen = finished_.rings()) {
+      waiter_.wait(finished_, seen, kLongSleep);
+    }
+  }
+}
+
+void ThreadPool::take_if_offered(size_t index) {
+  Part expected = Part::kOffered;
+  if (!helpers_[index].part.compare_exchange_strong(expected, Part::kTaken)) return;
+  (*job_)(index + 1);
+  helpers_[index].part = Part::kDone;
+  finished_.ring();
+}
+
+void ThreadPool::serve(size_t index) {
+  Waiter waiter(kPatience);
+  Bell& bell = helpers_[index].bell;
+  for (uint32_t seen = bell.rings(); !stopping_; seen = bell.rings()) {
+    take_if_offered(index);
+    waiter.wait(bell, seen, kLongSleep);
+  }
+}
+
+}  // namespace rlcore

@@ -1,0 +1,125 @@
+#include "collect/collector.h"
+
+#include "bind/bind.h"
+#include "python/stepper.h"
+
+namespace rlcore {
+namespace {
+
+class PythonActor : public Actor {
+ public:
+  // `policy` is called with a whole Step, or with only the observations.
+  PythonActor(py::handle policy, bool takes_step, const StepFormat& format)
+      : policy_(policy), takes_step_(takes_step), format_(format) {}
+
+  // The policy gets copies, so nothing that it does to them reaches storage.
+  void act(Ids ids, const Results& latest, Columns actions) override {
+    const py::object input =
+        takes_step_ ? format_.gather(latest, ids) : format_.obs().gather(latest.obs(), ids);
+    scatter_rows(actions, format_.checked_actions(call(policy_, input), ids).columns, ids);
+  }
+
+ private:
+  py::handle policy_;
+  bool takes_step_;
+  const StepFormat& format_;
+};
+
+// An array that takes over the bytes.
+py::object adopt(const Leaf& leaf, size_t rows, std::vector<std::byte> bytes) {
+  if (bytes.empty()) return leaf.allocate(static_cast<int64_t>(rows));
+  using Bytes = std::vector<std::byte>;
+  auto* kept = new Bytes(std::move(bytes));
+  py::capsule owner(kept, [](void* data) { delete static_cast<Bytes*>(data); });
+  return leaf.allocate(static_cast<int64_t>(rows), kept->data(), owner);
+}
+
+py::dict to_arrays(Tape& tape, const StepFormat& format) {
+  const ScalarLeaves& scalars = scalar_leaves();
+  size_t column = 0;
+  const auto next = [&](const Leaf& leaf, size_t = 0) {
+    return adopt(leaf, tape.rows(), std::move(tape.columns().at(column++)));
+  };
+  py::dict arrays;
+  arrays["env"] = next(Leaf("env", NPY_INT64));
+  arrays["reward"] = next(scalars.reward);
+  arrays["terminated"] = next(scalars.terminated);
+  arrays["truncated"] = next(scalars.truncated);
+  arrays["restarted"] = next(scalars.restarted);
+  arrays["first"] = next(scalars.first);
+  arrays["obs"] = format.obs().build(next);
+  arrays["action"] = format.action().build(next);
+  arrays["next_obs"] = format.obs().build(next);
+  return arrays;
+}
+
+class CollectorPort {
+ public:
+  CollectorPort(Stepper& envs, Buffer* buffer, size_t wait_num, bool overlap, bool envs_report)
+      : format_(envs.format()), collector_(envs.pool(), buffer, {wait_num, overlap}, envs_report) {}
+
+  Collector& collector() { return collector_; }
+  void adopt_envs(py::handle ids) { collector_.adopt(parse_ids(ids, format_.shape().envs)); }
+
+  py::object mid_episode() const {
+    std::vector<int64_t> ids;
+    for (size_t env = 0; env < format_.shape().envs; ++env) {
+      if (!collector_.latest().first()[env]) ids.push_back(static_cast<int64_t>(env));
+    }
+    return to_array<int64_t>(ids, NPY_INT64);
+  }
+
+  // With `tape_rows`, which need only be an estimate, the result has the transitions too.
+  py::dict run(py::handle policy, bool takes_step, std::optional<int64_t> steps,
+               std::optional<int64_t> steps_per_env, std::optional<std::vector<int64_t>> episodes,
+               bool heed_reports, std::optional<size_t> tape_rows) {
+    if (running_) throw UsageError("the collector is already running");
+    const size_t envs = format_.shape().envs;
+    Limits limits{steps.value_or(kUnlimited), steps_per_env.value_or(kUnlimited),
+                  episodes.value_or(std::vector(envs, kUnlimited)), heed_reports};
+    if (limits.episodes.size() != envs) throw py::value_error("expected one quota per env");
+    PythonActor actor(policy, takes_step, format_);
+    std::optional<Tape> tape(tape_rows);
+
+    py::dict result;
+    {
+      running_ = true;
+      const std::unique_ptr<bool, void (*)(bool*)> clear(&running_,
+                                                         [](bool* flag) { *flag = false; });
+      result["steps"] = collector_.run(actor, std::move(limits), tape ? &*tape : nullptr);
+    }
+    const Tally::Finished& finished = collector_.tally().finished();
+    result["ids"] = to_array<int64_t>(finished.envs, NPY_INT64);
+    result["returns"] = to_array<double>(finished.returns, NPY_FLOAT64);
+    result["lengths"] = to_array<int64_t>(finished.lengths, NPY_INT64);
+    result["info"] = format_.info().build([&](const Leaf& leaf, size_t index) {
+      return adopt(leaf, finished.envs.size(), finished.final_info[index]);
+    });
+    if (tape) result["tape"] = to_arrays(*tape, format_);
+    return result;
+  }
+
+ private:
+  const StepFormat& format_;
+  Collector collector_;
+  bool running_ = false;
+};
+
+}  // namespace
+
+void bind_collector(py::module_& module) {
+  py::class_<CollectorPort>(module, "Collector")
+      .def(py::init<Stepper&, Buffer*, size_t, bool, bool>(), py::keep_alive<1, 2>(),
+           py::keep_alive<1, 3>())
+      .def_property_readonly(
+          "in_step_with_pool",
+          [](CollectorPort& port) { return port.collector().in_step_with_pool(); })
+      .def("drain", [](CollectorPort& port) { port.collector().drain(); })
+      .def("adopt", &CollectorPort::adopt_envs)
+      .def("mid_episode", &CollectorPort::mid_episode)
+      .def("run", &CollectorPort::run, "policy"_a, "takes_step"_a, py::kw_only(),
+           "steps"_a = py::none(), "steps_per_env"_a = py::none(), "episodes"_a = py::none(),
+           "heed_reports"_a = true, "tape_rows"_a = py::none());
+}
+
+}  // namespace rlcore

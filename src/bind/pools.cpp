@@ -1,0 +1,117 @@
+#include "bind/bind.h"
+#include "pool/native_pool.h"
+#include "python/python_pools.h"
+#include "python/stepper.h"
+
+namespace rlcore {
+namespace {
+
+py::dict defaults(std::span<const Setting> settings) {
+  py::dict named;
+  for (const Setting& setting : settings) named[setting.name] = setting.value;
+  return named;
+}
+
+size_t within(size_t index, size_t bound) {
+  if (index >= bound) throw py::index_error("index " + std::to_string(index) + " is out of range");
+  return index;
+}
+
+void require_size(size_t size, size_t expected) {
+  if (size != expected)
+    throw py::value_error("got " + std::to_string(size) + " values, expected " +
+                          std::to_string(expected));
+}
+
+void bind_env_types(py::module_& module) {
+  py::class_<EnvType>(module, "EnvType")
+      .def_readonly("id", &EnvType::id)
+      .def_readonly("time_limit", &EnvType::time_limit)
+      .def_readonly("state_size", &EnvType::state_size)
+      .def_readonly("discrete_actions", &EnvType::discrete_actions)
+      .def_readonly("action_bound", &EnvType::action_bound)
+      .def_property_readonly(
+          "obs_low", [](const EnvType& type) { return to_array(type.obs_low, NPY_FLOAT32); })
+      .def_property_readonly(
+          "obs_high", [](const EnvType& type) { return to_array(type.obs_high, NPY_FLOAT32); })
+      .def_property_readonly("parameters",
+                             [](const EnvType& type) { return defaults(type.parameters); })
+      .def_property_readonly("reset_options",
+                             [](const EnvType& type) { return defaults(type.reset_options); });
+  py::dict types;
+  for (const EnvType& type : builtin_envs())
+    types[type.id] = py::cast(&type, py::return_value_policy::reference);
+  module.attr("builtin_envs") = types;
+}
+
+void bind_native_pool(py::module_& module) {
+  py::class_<NativePool, Pool, std::shared_ptr<NativePool>>(module, "NativePool")
+      .def(py::init<const EnvType&, std::vector<int32_t>, size_t>())
+      .def(
+          "reset",
+          [](NativePool& pool, py::handle chosen, const std::vector<std::optional<uint64_t>>& seeds,
+             const std::vector<double>& options) {
+            const auto ids = parse_ids(chosen, pool.shape().envs);
+            require_size(seeds.size(), ids.size());
+            require_size(options.size(), pool.type().reset_options.size());
+            for (size_t k = 0; k < ids.size(); ++k) {
+              if (seeds[k]) pool.seed(ids[k], *seeds[k]);
+            }
+            pool.reset(ids, options);
+          })
+      .def("state",
+           [](NativePool& pool, size_t env) {
+             std::vector<double> state(pool.type().state_size);
+             for (size_t v = 0; v < state.size(); ++v)
+               state[v] = pool.state(within(env, pool.shape().envs), v);
+             return to_array<double>(state, NPY_FLOAT64);
+           })
+      .def("set_state",
+           [](NativePool& pool, size_t env, const std::vector<double>& state) {
+             require_size(state.size(), pool.type().state_size);
+             for (size_t v = 0; v < state.size(); ++v)
+               pool.state(within(env, pool.shape().envs), v) = state[v];
+           })
+      .def("parameter",
+           [](NativePool& pool, size_t env, size_t index) {
+             return pool.parameter(within(env, pool.shape().envs),
+                                   within(index, pool.type().parameters.size()));
+           })
+      .def("set_parameter", [](NativePool& pool, py::handle chosen, size_t index,
+                               const std::vector<double>& values) {
+        const auto ids = parse_ids(chosen, pool.shape().envs);
+        require_size(values.size(), ids.size());
+        pool.set_parameter(ids, within(index, pool.type().parameters.size()), values);
+      });
+}
+
+}  // namespace
+
+void bind_pools(py::module_& module) {
+  bind_env_types(module);
+  py::class_<Pool, std::shared_ptr<Pool>>(module, "Pool")
+      .def_property_readonly("steps_subsets", &Pool::steps_subsets)
+      .def("settle",
+           [](Pool& pool, py::handle ids) { pool.settle(parse_ids(ids, pool.shape().envs)); })
+      .def("exclusively", [](Pool& pool, py::handle action) {
+        const Pool::Use use(pool);
+        return action();
+      });
+  bind_native_pool(module);
+  py::class_<InProcessPool, Pool, std::shared_ptr<InProcessPool>>(module, "InProcessPool")
+      .def(py::init<const py::list&, std::shared_ptr<StepFormat>>(), "envs"_a,
+           "format"_a.none(false))
+      .def("reset", &InProcessPool::reset);
+  py::class_<BatchedPool, Pool, std::shared_ptr<BatchedPool>>(module, "BatchedPool")
+      .def(py::init<py::object, std::shared_ptr<StepFormat>>(), "step"_a, "format"_a.none(false))
+      .def("show", &BatchedPool::show);
+  py::class_<Stepper>(module, "Stepper")
+      .def(py::init<std::shared_ptr<Pool>, std::shared_ptr<StepFormat>>(), "pool"_a.none(false),
+           "format"_a.none(false))
+      .def("step", &Stepper::step)
+      .def("send", &Stepper::send)
+      .def("receive", &Stepper::receive)
+      .def("reset", &Stepper::reset);
+}
+
+}  // namespace rlcore

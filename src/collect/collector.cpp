@@ -1,0 +1,143 @@
+#include "collect/collector.h"
+
+#include <algorithm>
+
+namespace rlcore {
+
+Collector::Collector(Pool& pool, Buffer* buffer, Pacing pacing, bool envs_report)
+    : pool_(pool),
+      buffer_(buffer),
+      pacing_(pacing),
+      latest_(pool.shape().result_rows(), pool.shape().envs),
+      incoming_(pool.shape().result_rows(), pool.shape().envs),
+      actions_(pool.shape().action, pool.shape().envs),
+      tally_(pool.shape(), envs_report),
+      steps_left_(pool.shape().envs) {
+  const PoolShape& shape = pool.shape();
+  if (buffer && (buffer->shape().obs != shape.obs || buffer->shape().action != shape.action ||
+                 buffer->shape().streams < shape.envs)) {
+    throw std::invalid_argument("the buffer's rows do not match the pool's");
+  }
+}
+
+void Collector::adopt(Ids ids) {
+  use_pool([&] {
+    if (buffer_) buffer_->truncate(ids);
+    copy_rows(latest_.columns(), pool_.board().all(), ids);
+    for (int64_t env : ids) tally_.restart(env);
+  });
+}
+
+void Collector::drain() {
+  tape_ = nullptr;
+  if (pool_.in_flight())
+    use_pool([&] { record_received(pool_.receive(pool_.in_flight(), kForever)); });
+}
+
+int64_t Collector::run(Actor& actor, Limits limits, Tape* tape) {
+  if (!in_step_with_pool()) throw UsageError("the collector has not taken over the pool's envs");
+  tally_.begin(std::move(limits.episodes), limits.heed_reports);
+  std::ranges::fill(steps_left_, limits.steps_per_env);
+  steps_ = 0;
+  tape_ = tape;
+  if (pacing_.overlap) {
+    run_in_halves(actor);
+  } else if (pacing_.wait_num > 0) {
+    run_as_ready(actor, limits.steps);
+  } else {
+    run_in_lockstep(actor, limits.steps);
+  }
+  return steps_;
+}
+
+void Collector::list_ready(std::vector<int64_t>& ids, size_t first, size_t stride) const {
+  ids.clear();
+  for (size_t env = first; env < pool_.shape().envs; env += stride) {
+    if (wants(env) && !pool_.in_flight(env)) ids.push_back(static_cast<int64_t>(env));
+  }
+}
+
+void Collector::run_in_lockstep(Actor& actor, int64_t steps) {
+  std::vector<int64_t> ready;
+  while (steps_ < steps) {
+    list_ready(ready, 0, 1);
+    if (ready.empty()) return;
+    const Ids ids = pool_.steps_subsets() ? Ids(ready) : pool_.all();
+    act(actor, ids);
+    use_pool([&] {
+      const Results after(incoming_.columns(), pool_.shape());
+      pool_.step(ids, actions_.columns(), after);
+      record(ids, after);
+      if (ids.size() == pool_.shape().envs) {
+        std::swap(latest_, incoming_);
+      } else {
+        copy_rows(latest_.columns(), after.all(), ids);
+      }
+    });
+  }
+}
+
+void Collector::run_as_ready(Actor& actor, int64_t steps) {
+  std::vector<int64_t> ready;
+  while (steps_ < steps) {
+    list_ready(ready, 0, 1);
+    send(actor, ready);
+    if (!pool_.in_flight()) return;
+    use_pool([&] { record_received(pool_.receive(pacing_.wait_num, kForever)); });
+  }
+}
+
+void Collector::run_in_halves(Actor& actor) {
+  // Even and odd, so that every worker has work in both halves.
+  std::vector<int64_t> halves[2];
+  for (size_t turn = 0, empty_turns = 0; empty_turns < 2; turn ^= 1) {
+    std::vector<int64_t>& half = halves[turn];
+    use_pool([&] {
+      pool_.receive(half);
+      record_received(half);
+    });
+    list_ready(half, turn, 2);
+    send(actor, half);
+    empty_turns = half.empty() ? empty_turns + 1 : 0;
+  }
+}
+
+void Collector::act(Actor& actor, Ids ids) {
+  host.check_interrupt();
+  actor.act(ids, latest(), actions_.columns());
+  if (!in_step_with_pool())
+    throw UsageError("the pool was stepped or reset while its collector was running");
+}
+
+void Collector::send(Actor& actor, Ids ids) {
+  if (ids.empty()) return;
+  act(actor, ids);
+  use_pool([&] { pool_.send(ids, actions_.columns()); });
+}
+
+void Collector::record_received(Ids ids) {
+  record(ids, pool_.board());
+  copy_rows(latest_.columns(), pool_.board().all(), ids);
+}
+
+void Collector::record(Ids ids, const Results& after) {
+  if (buffer_) {
+    kept_.clear();
+    for (const int64_t& env : ids) {
+      if (after.restarted()[env]) {
+        buffer_->truncate({&env, 1});
+      } else {
+        kept_.push_back(env);
+      }
+    }
+    buffer_->add(kept_, kept_,
+                 {latest().obs(), actions_.columns(), after.final_obs(), after.reward(),
+                  after.terminated(), after.truncated()});
+  }
+  if (tape_) tape_->append(ids, latest(), actions_.columns(), after);
+  tally_.record(ids, after);
+  for (int64_t env : ids) --steps_left_[env];
+  steps_ += static_cast<int64_t>(ids.size());
+}
+
+}  // namespace rlcore

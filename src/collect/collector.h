@@ -1,0 +1,90 @@
+// The loop that joins a pool, a policy and storage.
+#pragma once
+
+#include <limits>
+
+#include "collect/tally.h"
+#include "collect/tape.h"
+#include "pool/pool.h"
+#include "replay/buffer.h"
+
+namespace rlcore {
+
+inline constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
+
+class Actor {
+ public:
+  virtual ~Actor() = default;
+  // Writes checked actions into the rows `ids`, given those rows of `latest`.
+  virtual void act(Ids ids, const Results& latest, Columns actions) = 0;
+};
+
+// How envs are grouped into calls of the policy.
+struct Pacing {
+  // Act on the first this many to finish. 0 waits for every env.
+  size_t wait_num = 0;
+  // Step the even envs while the policy acts on the odd ones, and the reverse.
+  bool overlap = false;
+};
+
+// A run ends when any one limit has been reached in every env.
+struct Limits {
+  // Over all envs. Steps may be left in flight when this ends a run with a `wait_num`.
+  int64_t steps = kUnlimited;
+  int64_t steps_per_env = kUnlimited;
+  std::vector<int64_t> episodes;  // per env
+  bool heed_reports = true;       // see Tally
+};
+
+class Collector {
+ public:
+  // `buffer` may be null. Both must outlive the collector.
+  Collector(Pool& pool, Buffer* buffer, Pacing pacing, bool envs_report);
+
+  // False until the first `adopt`, after an error, and once anyone else has used the pool.
+  bool in_step_with_pool() const { return pool_.version() == pool_version_; }
+  // Takes over envs that the pool has just reset, truncating their open episodes.
+  void adopt(Ids ids);
+  // Stores the steps that an earlier run left in flight.
+  void drain();
+  Results latest() const { return {latest_.columns(), pool_.shape()}; }
+
+  // Returns the number of steps taken. `tape` may be null.
+  int64_t run(Actor& actor, Limits limits, Tape* tape);
+  const Tally& tally() const { return tally_; }
+
+ private:
+  void run_in_lockstep(Actor& actor, int64_t steps);
+  void run_as_ready(Actor& actor, int64_t steps);
+  void run_in_halves(Actor& actor);
+
+  bool wants(int64_t env) const { return steps_left_[env] > 0 && tally_.wants(env); }
+  void list_ready(std::vector<int64_t>& ids, size_t first, size_t stride) const;
+  void act(Actor& actor, Ids ids);
+  void send(Actor& actor, Ids ids);
+  void record_received(Ids ids);
+  void record(Ids ids, const Results& after);
+
+  // Makes a call of the pool that `in_step_with_pool` accounts for, unless it throws.
+  template <class Call>
+  void use_pool(Call call) {
+    Pool::Use use(pool_);
+    pool_version_ = kOutOfStep;
+    call();
+    pool_version_ = pool_.version();
+  }
+
+  static constexpr uint64_t kOutOfStep = std::numeric_limits<uint64_t>::max();
+
+  Pool& pool_;
+  Buffer* buffer_;
+  Pacing pacing_;
+  Table latest_, incoming_, actions_;
+  Tally tally_;
+  uint64_t pool_version_ = kOutOfStep;
+  std::vector<int64_t> steps_left_, kept_;
+  int64_t steps_ = 0;
+  Tape* tape_ = nullptr;
+};
+
+}  // namespace rlcore

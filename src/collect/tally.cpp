@@ -1,0 +1,59 @@
+#include "collect/tally.h"
+
+#include <algorithm>
+
+namespace rlcore {
+
+Tally::Tally(const PoolShape& shape, bool envs_report)
+    : running_(shape.envs), quotas_(shape.envs), counted_(shape.envs), envs_report_(envs_report) {
+  finished_.final_info.resize(shape.info.size());
+}
+
+void Tally::begin(std::vector<int64_t> quotas, bool heed_reports) {
+  quotas_ = std::move(quotas);
+  heed_reports_ = heed_reports;
+  forget();
+}
+
+void Tally::forget() {
+  finished_ = {{}, {}, {}, std::vector<std::vector<std::byte>>(finished_.final_info.size())};
+  std::ranges::fill(counted_, 0);
+}
+
+void Tally::count(int64_t env, ReportedEpisode episode, Columns final_info) {
+  if (!wants(env)) return;
+  ++counted_[env];
+  finished_.envs.push_back(env);
+  finished_.returns.push_back(episode.total_reward);
+  finished_.lengths.push_back(episode.length);
+  for (size_t c = 0; c < final_info.size(); ++c) {
+    auto& rows = finished_.final_info[c];
+    rows.insert(rows.end(), final_info[c].row(env), final_info[c].row(env + 1));
+  }
+}
+
+void Tally::record(Ids ids, const Results& results) {
+  for (int64_t env : ids) {
+    // An episode cut off by a crash says nothing of the policy.
+    if (results.restarted()[env]) {
+      restart(env);
+      continue;
+    }
+    running_[env].total_reward += results.reward()[env];
+    ++running_[env].length;
+    const ReportedEpisode reported = results.reported()[env];
+    if (reported.length > 0 && !envs_report_) {
+      envs_report_ = true;
+      // What was counted so far turns out to have been parts of episodes, such as lives.
+      if (heed_reports_) forget();
+    }
+    if (envs_report_ && heed_reports_) {
+      if (reported.length > 0) count(env, reported, results.final_info());
+    } else if (results.first()[env]) {
+      count(env, running_[env], results.final_info());
+    }
+    if (results.first()[env]) restart(env);
+  }
+}
+
+}  // namespace rlcore

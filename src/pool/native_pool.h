@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "envs/env.h"
+#include "pool/pool.h"
+
+namespace rlcore {
+
+// Native envs, stepped in slices on threads when the batch is large enough to gain from it.
+class NativePool : public Pool {
+ public:
+  // One time limit per env.
+  NativePool(const EnvType& type, std::vector<int32_t> time_limits, size_t threads);
+
+  const EnvType& type() const { return type_; }
+
+  void seed(int64_t env, uint64_t seed) { rng_[env] = Pcg64(seed); }
+  // `options` has a value for each of the type's reset options.
+  void reset(Ids ids, std::span<const double> options);
+
+  double& state(int64_t env, size_t variable) { return state_[variable * stride_ + env]; }
+  double parameter(int64_t env, size_t index) const { return parameters_[index * stride_ + env]; }
+  void set_parameter(Ids ids, size_t index, std::span<const double> values);
+
+ private:
+  void run(Ids ids, Columns actions, const Results& out) override;
+  void step_block(size_t first, size_t count, Columns actions, const Results& out);
+  Slice slice(size_t first, size_t count, Column obs);
+
+  const EnvType& type_;
+  size_t stride_;
+  std::vector<double> state_, parameters_, default_options_;
+  bool same_parameters_ = true;
+  std::vector<Pcg64> rng_;
+  std::vector<int32_t> time_limits_, steps_left_;
+  ThreadPool threads_;
+};
+
+}  // namespace rlcore

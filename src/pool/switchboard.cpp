@@ -1,0 +1,93 @@
+#include "pool/switchboard.h"
+
+#include <stdexcept>
+
+#include "base/host.h"
+
+namespace rlcore {
+namespace {
+
+// Long enough to span a cheap policy's turn.
+constexpr double kWorkerPatience = 300e-6;
+constexpr double kLongSleep = 3600;
+
+SharedMemory create_or_attach(size_t bytes, int descriptor) {
+  if (descriptor < 0) return SharedMemory::create(bytes);
+  SharedMemory memory = SharedMemory::attach(descriptor);
+  if (memory.size() != bytes)
+    throw std::invalid_argument("the shared memory belongs to another pool");
+  return memory;
+}
+
+}  // namespace
+
+Switchboard::Switchboard(size_t envs, size_t workers, int descriptor)
+    : envs_(envs),
+      workers_(workers),
+      memory_(create_or_attach(sizeof(Caller) + workers * sizeof(Worker) + envs, descriptor)) {}
+
+void Switchboard::summon(size_t index) {
+  worker(index).command = true;
+  worker(index).bell.ring();
+}
+
+void Switchboard::clear(size_t index) {
+  for (size_t env = first_env(index); env < first_env(index + 1); ++env) requested(env) = false;
+  worker(index).env = -1;
+  worker(index).command = false;
+  worker(index).failed = false;
+}
+
+void Switchboard::enter(size_t index, int64_t env) {
+  Worker& self = worker(index);
+  self.calls.store(self.calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  self.env.store(env, std::memory_order_release);
+}
+
+bool Switchboard::any_requested() const {
+  for (size_t env = 0; env < envs_; ++env) {
+    if (requested(env)) return true;
+  }
+  return false;
+}
+
+void Switchboard::serve(size_t index, const std::function<void(size_t)>& step) {
+  Worker& self = worker(index);
+  Waiter waiter(kWorkerPatience);
+  const size_t begin = first_env(index), end = first_env(index + 1);
+  while (true) {
+    const uint32_t seen = self.bell.rings();
+    bool stepped = false;
+    for (size_t env = begin; env < end; ++env) {
+      if (!requested(env)) continue;
+      enter(index, static_cast<int64_t>(env));
+      step(env);
+      requested(env) = false;
+      stepped = true;
+      if (caller().eager) caller().bell.ring();
+    }
+    enter(index, -1);
+    if (stepped && !any_requested()) caller().bell.ring();
+    if (self.command.exchange(false)) return;
+    // The env's own threads may need the interpreter meanwhile.
+    Released released;
+    waiter.wait(self.bell, seen, kLongSleep);
+  }
+}
+
+void Switchboard::report_failure(size_t index) {
+  Worker& self = worker(index);
+  self.failed = true;
+  caller().bell.ring();
+}
+
+SharedRows::SharedRows(const PoolShape& shape, int descriptor)
+    : shape_(shape),
+      memory_(create_or_attach(Table::bytes_needed(shape.action, shape.envs) +
+                                   Table::bytes_needed(shape.result_rows(), shape.envs),
+                               descriptor)),
+      actions_(shape.action, shape.envs, memory_.data()),
+      results_(shape.result_rows(), shape.envs,
+               memory_.data() + Table::bytes_needed(shape.action, shape.envs)) {}
+
+}  // namespace rlcore

@@ -1,0 +1,130 @@
+#include "python/layout.h"
+
+namespace rlcore {
+namespace {
+
+constexpr int kDeepestNesting = 64;
+
+std::string type_name(py::handle value) { return Py_TYPE(value.ptr())->tp_name; }
+
+bool is_mapping(py::handle value) {
+  return PyDict_Check(value.ptr()) ||
+         py::isinstance(value, py::module_::import("collections.abc").attr("Mapping"));
+}
+
+}  // namespace
+
+Layout::Layout(std::string name, py::handle nest) : root_(parse(std::move(name), nest, 0)) {}
+
+Layout::Node Layout::parse(std::string name, py::handle nest, int depth) {
+  if (depth > kDeepestNesting) throw py::value_error("a space may be nested 64 deep at most");
+  Node node{Node::kLeaf, std::move(name), leaves_.size(), {}, {}};
+  const auto add_child = [&](py::handle key, py::handle child) {
+    node.children.push_back(
+        parse(node.name + "[" + std::string(py::repr(key)) + "]", child, depth + 1));
+  };
+  if (PyDict_Check(nest.ptr())) {
+    node.kind = Node::kDict;
+    for (auto [key, child] : py::reinterpret_borrow<py::dict>(nest)) {
+      node.keys.push_back(py::reinterpret_borrow<py::object>(key));
+      add_child(key, child);
+    }
+  } else if (PyTuple_Check(nest.ptr())) {
+    node.kind = Node::kTuple;
+    for (py::handle child : nest) add_child(py::int_(node.children.size()), child);
+  } else {
+    leaves_.push_back(nest.cast<Leaf>());
+  }
+  return node;
+}
+
+std::vector<size_t> Layout::row_bytes() const {
+  std::vector<size_t> bytes;
+  for (const Leaf& leaf : leaves_) bytes.push_back(leaf.bytes());
+  return bytes;
+}
+
+template <class Visit>
+void Layout::visit(const Node& node, py::handle value, Visit& at_leaf) const {
+  if (node.kind == Node::kLeaf) return at_leaf(leaves_[node.leaf], node.leaf, value);
+  const size_t size = node.children.size();
+  if (node.kind == Node::kTuple) {
+    const bool sequence = PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+    if (!sequence || py::len(value) != size) {
+      throw BadValue(node.name + " is a " + type_name(value) +
+                         (sequence ? " of " + std::to_string(py::len(value)) : "") +
+                         ", expected a tuple of " + std::to_string(size),
+                     -1);
+    }
+    for (size_t i = 0; i < size; ++i) {
+      visit(node.children[i], own(PySequence_GetItem(value.ptr(), static_cast<Py_ssize_t>(i))),
+            at_leaf);
+    }
+    return;
+  }
+  const auto refuse = [&] {
+    py::list expected;
+    for (const py::object& key : node.keys) expected.append(key);
+    const std::string came =
+        is_mapping(value) ? " has keys " + std::string(py::repr(py::list(value.attr("keys")())))
+                          : " is a " + type_name(value);
+    throw BadValue(
+        node.name + came + ", expected a dict with keys " + std::string(py::repr(expected)), -1);
+  };
+  if (!is_mapping(value) || py::len(value) != size) refuse();
+  for (size_t i = 0; i < size; ++i) {
+    PyObject* child = PyObject_GetItem(value.ptr(), node.keys[i].ptr());
+    if (!child && PyErr_ExceptionMatches(PyExc_KeyError)) {
+      PyErr_Clear();
+      refuse();
+    }
+    visit(node.children[i], own(child), at_leaf);
+  }
+}
+
+py::object Layout::allocate(size_t rows, std::vector<Column>& columns) const {
+  return build([&](const Leaf& leaf, size_t) {
+    py::object array = leaf.allocate(static_cast<int64_t>(rows));
+    columns.push_back({data_of(array), leaf.bytes()});
+    return array;
+  });
+}
+
+py::object Layout::gather(Columns from, Ids ids) const {
+  return build([&](const Leaf& leaf, size_t index) {
+    py::object array = leaf.allocate(static_cast<int64_t>(ids.size()));
+    const Column to{data_of(array), leaf.bytes()};
+    gather_rows({&to, 1}, from.subspan(index, 1), ids);
+    return array;
+  });
+}
+
+py::object Layout::element(Columns from, size_t row) const {
+  return build([&](const Leaf& leaf, size_t index) { return leaf.element(from[index].row(row)); });
+}
+
+void Layout::write(py::handle value, Columns to, size_t row) const {
+  auto at_leaf = [&](const Leaf& leaf, size_t index, py::handle part) {
+    leaf.write(part, kOneValue, to[index].row(row));
+  };
+  visit(root_, value, at_leaf);
+}
+
+HeldColumns Layout::checked(py::handle value, size_t rows) const {
+  HeldColumns held;
+  auto at_leaf = [&](const Leaf& leaf, size_t, py::handle part) {
+    held.add(leaf.checked(part, static_cast<int64_t>(rows)), leaf.bytes());
+  };
+  visit(root_, value, at_leaf);
+  return held;
+}
+
+void Layout::writable(py::handle value, size_t rows, HeldColumns& held) const {
+  auto at_leaf = [&](const Leaf& leaf, size_t, py::handle part) {
+    leaf.writable(part, static_cast<int64_t>(rows));
+    held.add(py::reinterpret_borrow<py::object>(part), leaf.bytes());
+  };
+  visit(root_, value, at_leaf);
+}
+
+}  // namespace rlcore

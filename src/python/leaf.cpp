@@ -1,0 +1,334 @@
+#include "python/leaf.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+namespace rlcore {
+namespace {
+
+// Calls visit(T{}) with the C type of a NumPy type. A bool is its byte, which a view can set to any
+// value. Returns false for a type that has none.
+template <class Visit>
+bool with_type(int type, Visit visit) {
+  switch (type) {
+    case NPY_BOOL:
+    case NPY_UINT8:
+      visit(uint8_t{});
+      return true;
+    case NPY_UINT16:
+      visit(uint16_t{});
+      return true;
+    case NPY_UINT32:
+      visit(uint32_t{});
+      return true;
+    case NPY_UINT64:
+      visit(uint64_t{});
+      return true;
+    case NPY_INT8:
+      visit(int8_t{});
+      return true;
+    case NPY_INT16:
+      visit(int16_t{});
+      return true;
+    case NPY_INT32:
+      visit(int32_t{});
+      return true;
+    case NPY_INT64:
+      visit(int64_t{});
+      return true;
+    case NPY_FLOAT32:
+      visit(float{});
+      return true;
+    case NPY_FLOAT64:
+      visit(double{});
+      return true;
+    default:
+      return false;
+  }
+}
+
+// Whether a conversion keeps the value, to rounding if the target is a float.
+template <class To, class From>
+bool fits(From value) {
+  using Limits = std::numeric_limits<To>;
+  if constexpr (std::is_floating_point_v<To>) {
+    return std::isinf(static_cast<To>(value)) == std::isinf(static_cast<double>(value));
+  } else if constexpr (std::is_floating_point_v<From>) {
+    const double wide = value;
+    return wide >= static_cast<double>(Limits::min()) &&
+           wide < static_cast<double>(Limits::max()) + 1 && std::trunc(wide) == wide;
+  } else {
+    return std::in_range<To>(value);
+  }
+}
+
+// The index of the first element that `is_bad`, or `count`. The first pass has no exit, so that it
+// is vectorised.
+template <class T, class IsBad>
+size_t first_bad(const T* values, size_t count, IsBad is_bad) {
+  std::conditional_t<std::is_floating_point_v<T>, T,
+                     std::make_unsigned_t<std::conditional_t<std::is_floating_point_v<T>, int, T>>>
+      any = 0;
+  for (size_t i = 0; i < count; ++i) any = is_bad(values[i]) ? 1 : any;
+  return any == 0 ? count : std::find_if(values, values + count, is_bad) - values;
+}
+
+std::string brief(py::handle value) {
+  return py::module_::import("reprlib").attr("repr")(value).cast<std::string>();
+}
+
+constexpr double kHalfOverflow = 65520;
+constexpr uint16_t kHalfInfinity = 0x7c00, kHalfMagnitude = 0x7fff;
+
+}  // namespace
+
+Leaf::Leaf(std::string name, int type, std::vector<npy_intp> shape, Floats floats,
+           std::vector<int64_t> low, std::vector<int64_t> high)
+    : name_(std::move(name)),
+      type_(type),
+      shape_(std::move(shape)),
+      floats_(floats),
+      low_(std::move(low)),
+      high_(std::move(high)) {
+  size_t item_bytes = sizeof(uint16_t);
+  if (!with_type(type_, [&](auto item) { item_bytes = sizeof(item); }) && type_ != NPY_FLOAT16) {
+    throw py::type_error(name_ + " has dtype " + type_text() +
+                         ", expected a bool, an integer or a float of at most 64 bits");
+  }
+  for (npy_intp extent : shape_) {
+    if (extent < 0 || __builtin_mul_overflow(items_, extent, &items_) || items_ > INT32_MAX) {
+      throw py::value_error(name_ + " has shape " + shape_text(kOneValue) +
+                            ", expected fewer than 2^31 elements");
+    }
+  }
+  bytes_ = items_ * item_bytes;
+  if (type_ == NPY_BOOL) low_ = {0}, high_ = {1};
+  if (shape_.size() >= NPY_MAXDIMS - 1 || low_.size() != high_.size() ||
+      (low_.size() > 1 && low_.size() != items_)) {
+    throw py::value_error(name_ + " has too many axes, or bounds that do not match its shape");
+  }
+}
+
+std::string Leaf::type_text() const {
+  return py::str(own(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type_))));
+}
+
+std::string Leaf::shape_text(int64_t rows) const {
+  py::list extents;
+  if (rows != kOneValue) extents.append(rows);
+  for (npy_intp extent : shape_) extents.append(extent);
+  return py::str(py::tuple(extents));
+}
+
+py::object Leaf::allocate(int64_t rows, std::byte* data, py::object owner) const {
+  npy_intp extents[NPY_MAXDIMS];
+  extents[0] = rows;
+  std::ranges::copy(shape_, extents + 1);
+  const bool batched = rows != kOneValue;
+  py::object array = own(PyArray_NewFromDescr(
+      &PyArray_Type, PyArray_DescrFromType(type_), static_cast<int>(shape_.size()) + batched,
+      extents + !batched, nullptr, data, data ? NPY_ARRAY_CARRAY : 0, nullptr));
+  if (owner && PyArray_SetBaseObject(as_array(array), owner.release().ptr()) < 0)
+    throw py::error_already_set();
+  return array;
+}
+
+py::object Leaf::element(const std::byte* row) const {
+  if (shape_.empty()) {
+    PyArray_Descr* descr = PyArray_DescrFromType(type_);
+    const py::object keep = own(reinterpret_cast<PyObject*>(descr));
+    return own(PyArray_Scalar(const_cast<std::byte*>(row), descr, nullptr));
+  }
+  py::object array = allocate(kOneValue);
+  copy_bytes(data_of(array), row, bytes_);
+  return array;
+}
+
+bool Leaf::has_shape(PyArrayObject* array, int64_t rows) const {
+  const bool batched = rows != kOneValue;
+  const npy_intp* extents = PyArray_DIMS(array);
+  return static_cast<size_t>(PyArray_NDIM(array)) == shape_.size() + batched &&
+         (!batched || extents[0] == rows) &&
+         std::equal(shape_.begin(), shape_.end(), extents + batched);
+}
+
+bool Leaf::is_plain(py::handle value, int64_t rows) const {
+  if (!PyArray_CheckExact(value.ptr())) return false;
+  PyArrayObject* array = as_array(value);
+  return PyArray_TYPE(array) == type_ && PyArray_ISCARRAY_RO(array) && has_shape(array, rows);
+}
+
+void Leaf::refuse(size_t element, int64_t rows, py::handle came,
+                  const std::string& expected) const {
+  const std::string where = shape_.empty() ? "" : " at element " + std::to_string(element % items_);
+  throw BadValue(name_ + " is " + std::string(py::str(came)) + where + ", expected " + expected,
+                 rows == kOneValue ? -1 : static_cast<int64_t>(element / items_));
+}
+
+void Leaf::check(const std::byte* data, int64_t rows) const {
+  if (low_.empty() && floats_ == Floats::kAny) return;
+  const size_t count = items_ * (rows == kOneValue ? 1 : rows);
+  const bool finite = floats_ == Floats::kFinite;
+  const char* number = finite ? "a finite number" : "a number";
+  if (type_ == NPY_FLOAT16) {
+    const auto* bits = reinterpret_cast<const uint16_t*>(data);
+    const size_t at = first_bad(
+        bits, count, [&](uint16_t x) { return (x & kHalfMagnitude) + finite > kHalfInfinity; });
+    if (at < count) refuse(at, rows, py::str("not finite"), number);
+  }
+  with_type(type_, [&]<class T>(T) {
+    const auto* values = reinterpret_cast<const T*>(data);
+    if constexpr (std::is_floating_point_v<T>) {
+      const T limit = finite ? std::numeric_limits<T>::max() : std::numeric_limits<T>::infinity();
+      const size_t at = first_bad(values, count, [&](T x) { return !(std::abs(x) <= limit); });
+      if (at < count) refuse(at, rows, py::float_(values[at]), number);
+    } else if (!low_.empty()) {
+      // Either difference is negative exactly when the value is outside bounds that are far from
+      // overflow, and unlike a 64-bit comparison this vectorises on every instruction set.
+      const auto outside = [&](size_t i, size_t bound) {
+        const auto value = static_cast<uint64_t>(values[i]);
+        return (value - low_[bound]) | (high_[bound] - value);
+      };
+      uint64_t any = 0;
+      if (low_.size() == 1) {
+        for (size_t i = 0; i < count; ++i) any |= outside(i, 0);
+        if (any >> 63 == 0) return;
+      }
+      for (size_t i = 0; i < count; ++i) {
+        const size_t bound = i % low_.size();
+        if (outside(i, bound) >> 63 == 0) continue;
+        refuse(i, rows, py::int_(values[i]),
+               "an integer from " + std::to_string(low_[bound]) + " to " +
+                   std::to_string(high_[bound]));
+      }
+    }
+  });
+}
+
+template <class From>
+void Leaf::narrow(const From* from, int64_t rows, std::byte* to) const {
+  const size_t count = items_ * (rows == kOneValue ? 1 : rows);
+  with_type(type_, [&]<class To>(To) {
+    for (size_t i = 0; i < count; ++i) {
+      if (!fits<To>(from[i]))
+        refuse(i, rows, py::cast(from[i]), "a value that " + type_text() + " can hold");
+      reinterpret_cast<To*>(to)[i] = static_cast<To>(from[i]);
+    }
+  });
+}
+
+bool Leaf::write_scalar(py::handle value, std::byte* to) const {
+  PyObject* object = value.ptr();
+  const auto put = [&](auto number) {
+    narrow(&number, kOneValue, to);
+    return true;
+  };
+  if (PyBool_Check(object)) return put(int64_t{object == Py_True});
+  if (PyLong_CheckExact(object)) {
+    int overflow;
+    const int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    return !overflow && put(number);
+  }
+  if (PyFloat_Check(object)) return put(PyFloat_AS_DOUBLE(object));
+  if (PyArray_IsScalar(object, Bool)) return put(int64_t{PyArrayScalar_VAL(object, Bool)});
+  if (PyArray_IsScalar(object, Long)) return put(int64_t{PyArrayScalar_VAL(object, Long)});
+  if (PyArray_IsScalar(object, Float)) return put(double{PyArrayScalar_VAL(object, Float)});
+  return false;
+}
+
+void Leaf::convert(py::handle value, int64_t rows, std::byte* to) const {
+  PyObject* made = PyArray_FromAny(value.ptr(), nullptr, 0, 0, NPY_ARRAY_ENSUREARRAY, nullptr);
+  // A ragged list, which is reported below along with everything else that is not numbers.
+  if (!made && PyErr_ExceptionMatches(PyExc_ValueError)) PyErr_Clear();
+  if (PyErr_Occurred()) throw py::error_already_set();
+  py::object array = py::reinterpret_steal<py::object>(made);
+  const int type = made ? PyArray_TYPE(as_array(array)) : NPY_OBJECT;
+  if (!PyTypeNum_ISBOOL(type) && !PyTypeNum_ISINTEGER(type) && !PyTypeNum_ISFLOAT(type)) {
+    throw BadValue(name_ + " is " + brief(value) + ", expected " + type_text() + " of shape " +
+                       shape_text(rows),
+                   -1);
+  }
+  if (!has_shape(as_array(array), rows)) {
+    throw BadValue(name_ + " has shape " + std::string(py::str(array.attr("shape"))) +
+                       ", expected " + shape_text(rows),
+                   -1);
+  }
+
+  const auto cast = [&](int target) {
+    array = own(PyArray_FromArray(as_array(array), PyArray_DescrFromType(target),
+                                  NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST));
+    return data_of(array);
+  };
+  if (type_ == NPY_FLOAT16) {
+    const auto* wide = reinterpret_cast<const double*>(cast(NPY_FLOAT64));
+    const auto count = static_cast<size_t>(PyArray_SIZE(as_array(array)));
+    const size_t at = first_bad(
+        wide, count, [](double x) { return std::isfinite(x) && std::abs(x) >= kHalfOverflow; });
+    if (at < count) refuse(at, rows, py::float_(wide[at]), "a value that float16 can hold");
+    std::memcpy(to, cast(NPY_FLOAT16), count * sizeof(uint16_t));
+    return;
+  }
+  const bool known = with_type(type, [](auto) {});
+  const int source = known                      ? type
+                     : PyTypeNum_ISFLOAT(type)  ? NPY_FLOAT64
+                     : PyTypeNum_ISSIGNED(type) ? NPY_INT64
+                                                : NPY_UINT64;
+  const std::byte* from = cast(source);
+  with_type(source,
+            [&]<class From>(From) { narrow(reinterpret_cast<const From*>(from), rows, to); });
+}
+
+void Leaf::write(py::handle value, int64_t rows, std::byte* to) const {
+  const bool scalar = rows == kOneValue && shape_.empty() && type_ != NPY_FLOAT16;
+  if (is_plain(value, rows)) {
+    copy_bytes(to, data_of(value), bytes_ * (rows == kOneValue ? 1 : rows));
+  } else if (!scalar || !write_scalar(value, to)) {
+    convert(value, rows, to);
+  }
+  check(to, rows);
+}
+
+py::object Leaf::checked(py::handle value, int64_t rows) const {
+  if (is_plain(value, rows)) {
+    check(data_of(value), rows);
+    return py::reinterpret_borrow<py::object>(value);
+  }
+  py::object array = allocate(rows);
+  write(value, rows, data_of(array));
+  return array;
+}
+
+std::byte* Leaf::writable(py::handle value, int64_t rows) const {
+  if (is_plain(value, rows) && PyArray_ISWRITEABLE(as_array(value))) return data_of(value);
+  throw BadValue("out: " + name_ + " must be a writable, contiguous " + type_text() +
+                     " array of shape " + shape_text(rows),
+                 -1);
+}
+
+std::vector<int64_t> parse_ids(py::handle ids, size_t bound) {
+  const py::object array =
+      own(PyArray_FromAny(ids.ptr(), nullptr, 0, 0, NPY_ARRAY_ENSUREARRAY, nullptr));
+  const npy_intp count = PyArray_SIZE(as_array(array));
+  if (PyArray_NDIM(as_array(array)) != 1 || (count > 0 && !PyArray_ISINTEGER(as_array(array)))) {
+    throw py::type_error("ids is " + brief(ids) + ", expected a sequence of env indices");
+  }
+  if (static_cast<size_t>(count) > bound) {
+    throw py::value_error("ids has " + std::to_string(count) + " entries, expected at most " +
+                          std::to_string(bound));
+  }
+  std::vector<int64_t> parsed(count);
+  if (count == 0) return parsed;
+  Leaf("an entry of ids", NPY_INT64, {}, Leaf::Floats::kAny, {0}, {static_cast<int64_t>(bound) - 1})
+      .write(array, count, reinterpret_cast<std::byte*>(parsed.data()));
+  std::vector<bool> seen(bound);
+  for (int64_t id : parsed) {
+    if (seen[id]) throw py::value_error("ids names env " + std::to_string(id) + " twice");
+    seen[id] = true;
+  }
+  return parsed;
+}
+
+}  // namespace rlcore
