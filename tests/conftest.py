@@ -1,0 +1,77 @@
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import rlcore
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
+
+
+@pytest.fixture
+def make():
+    """`rlcore.make`, with the pools closed after the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **kwargs: stack.enter_context(rlcore.make(*args, **kwargs))
+
+
+@pytest.fixture(params=[0, 2], ids=["in_process", "workers"])
+def make_python(request, make):
+    """The same, once for each way of running Python envs."""
+    return lambda *args, **kwargs: make(
+        *args, **{"workers": request.param, "native": False} | kwargs
+    )
+
+
+@pytest.fixture
+def vectors():
+    return lambda name: json.loads((TESTS / "vectors" / f"{name}.json").read_text())
+
+
+@pytest.fixture
+def start_script(tmp_path):
+    """Starts Python source as a user's script, in a process group of its own."""
+    started = []
+
+    def start(source, **variables):
+        path = tmp_path / f"script{len(started)}.py"
+        path.write_text(textwrap.dedent(source))
+        started.append(
+            subprocess.Popen(
+                [sys.executable, "-u", path],
+                env=os.environ | {"PYTHONPATH": str(TESTS.parent)} | variables,
+                cwd=tmp_path,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                process_group=0,
+            )
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def run_script(start_script):
+    """Runs such a script to a clean end, and gives what it printed."""
+
+    def run(source, **variables):
+        process = start_script(source, **variables)
+        out, err = process.communicate()
+        assert process.returncode == 0, err
+        return out
+
+    return run

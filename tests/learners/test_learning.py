@@ -1,0 +1,84 @@
+"""Tiny envs whose answers are known."""
+
+import numpy as np
+import pytest
+import torch
+
+import rlcore
+from tests.toys import Match, Treadmill
+
+QUICK = {
+    "ppo": {"steps": 4000, "horizon": 32, "epochs": 4, "batch_size": 64, "lr": 3e-3},
+    "dqn": {
+        "steps": 3000,
+        "warm_up": 100,
+        "steps_per_update": 8,
+        "target_period": 10,
+        "batch_size": 32,
+        "lr": 3e-3,
+    },
+}
+
+
+def train(name, factory, learner=None, **settings):
+    with rlcore.make(factory, 8, workers=0, seed=0) as envs:
+        return rlcore.train(
+            learner or name, envs, seed=0, quiet=True, hidden=(32,), **QUICK[name] | settings
+        )
+
+
+@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("kwargs", [{"offset": 1000.0}, {"nested": True}])
+def test_a_cue_is_learned(name, kwargs):
+    assert train(name, lambda: Match(**kwargs)).score == 1
+
+
+def test_ppo_learns_continuous_actions_in_the_envs_units():
+    run = train("ppo", lambda: Match(continuous=True), steps=8000)
+    np.testing.assert_allclose(
+        run.policy(np.array([[-1], [0], [1]])), [[9.5], [10], [10.5]], atol=0.08
+    )
+
+
+@pytest.mark.parametrize(("terminate", "expected"), [(False, 5), (True, 1)])
+@pytest.mark.parametrize("name", QUICK)
+def test_values_bootstrap_through_a_time_limit_but_not_a_termination(name, terminate, expected):
+    made = []
+
+    class Kept(rlcore.learners.LEARNERS[name]):
+        def update(self, batch):
+            made[:] = [self]
+            return super().update(batch)
+
+    train(name, lambda: Treadmill(terminate), Kept, gamma=0.8, steps=6000, eval_every=0)
+    values = (made[0].value if name == "ppo" else made[0].action_values)(torch.zeros(1))
+    np.testing.assert_allclose(values.detach(), expected, rtol=0.03)
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_a_users_encoder_is_trained_and_acts_in_eval_mode(name):
+    def encoder():
+        return torch.nn.Sequential(torch.nn.Linear(1, 16), torch.nn.Dropout(0.05), torch.nn.Tanh())
+
+    run = train(name, Match, net=encoder)
+    assert run.score == 1
+    assert not run.policy.network.encoder.training
+
+
+def test_a_policy_loaded_elsewhere_acts_alike_and_evaluation_moves_nothing(
+    tmp_path, run_script, make
+):
+    policy = train("ppo", lambda: Match(1000.0)).policy
+    torch.save(policy.state_dict(), tmp_path / "policy.pt")
+    rlcore.evaluate(policy, make(Match(5.0)))
+    torch.testing.assert_close(
+        policy.state_dict(), torch.load(tmp_path / "policy.pt"), rtol=0, atol=0
+    )
+    out = run_script("""
+        import rlcore, torch
+        from tests.toys import Match
+        policy = rlcore.PPO(rlcore.make(Match()).spec, rlcore.PPO.Config(hidden=(32,))).policy
+        policy.load_state_dict(torch.load("policy.pt"))
+        print(policy([[999], [1000], [1001]]), policy([1001]), policy(torch.tensor([999.0])))
+    """)
+    assert out == "[-1  0  1] 1 tensor(-1)\n"
