@@ -27,7 +27,9 @@ target_link_libraries(core PUBLIC Threads::Threads)
 function(add_instruction_set name lanes)
   add_library(isa_${name} OBJECT src/envs/builtin.cpp)
   target_compile_definitions(isa_${name} PRIVATE RLCORE_ISA=${name} RLCORE_LANES=${lanes})
-  target_compile_options(isa_${name} PRIVATE ${ARGN})
+  # GCC otherwise leaves long chains of dependent arithmetic one after another.
+  target_compile_options(isa_${name} PRIVATE ${ARGN}
+                         "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
   target_sources(core PRIVATE $<TARGET_OBJECTS:isa_${name}>)
 endfunction()
 

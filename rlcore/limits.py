@@ -1,5 +1,6 @@
 """The cores and memory that this process may really use."""
 
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -8,6 +9,12 @@ from pathlib import Path
 from rlcore.errors import Error
 
 _ROOT = Path("/")
+# The limit, the usage, and the label of the cache that can be dropped: in cgroups v2, and in v1.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
+_NO_LIMIT = 2**62
 
 
 def usable_cores(root: Path = _ROOT) -> int:
@@ -26,15 +33,11 @@ def usable_cores(root: Path = _ROOT) -> int:
 def available_memory(root: Path = _ROOT) -> float:
     """Bytes that can be used without swapping or passing a cgroup limit; infinite if unknown."""
     limits = [_figure(root / "proc/meminfo", "MemAvailable:", math.inf) * 1024]
-    for folder in _cgroups(root, "memory"):
-        for limit_file, usage_file, cache in (
-            ("memory.max", "memory.current", "inactive_file"),
-            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-        ):
-            limit, usage = _words(folder / limit_file), _words(folder / usage_file)
-            if limit and usage and limit[0].isdigit():
-                reclaimable = _figure(folder / "memory.stat", cache, 0)
-                limits.append(int(limit[0]) - int(usage[0]) + reclaimable)
+    for folder, (limit_file, usage_file, cache) in _memory_limited_cgroups(root):
+        limit, usage = _words(folder / limit_file), _words(folder / usage_file)
+        if limit and usage and limit[0].isdigit():
+            reclaimable = _figure(folder / "memory.stat", cache, 0)
+            limits.append(int(limit[0]) - int(usage[0]) + reclaimable)
     return min(limits)
 
 
@@ -46,6 +49,16 @@ def require_memory(what: str, needed: int) -> None:
             f"{what} needs {needed:,} bytes ({needed / 2**30:.1f} GiB), "
             f"but only {available / 2**30:.1f} GiB of memory is available"
         )
+
+
+@functools.cache
+def _memory_limited_cgroups(root: Path) -> list[tuple[Path, tuple[str, str, str]]]:
+    return [
+        (folder, names)
+        for folder in _cgroups(root, "memory")
+        for names in _MEMORY_FILES
+        if any(word.isdigit() and int(word) < _NO_LIMIT for word in _words(folder / names[0]))
+    ]
 
 
 def _words(path: Path) -> list[str]:

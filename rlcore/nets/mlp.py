@@ -10,7 +10,17 @@ from torch import Tensor, nn
 from rlcore import checks
 
 Activation: TypeAlias = Literal["tanh", "relu"]
-ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
+_LARGE_TENSOR = 16_384
+
+
+def _tanh(x: Tensor) -> Tensor:
+    # On a CPU, torch's tanh can take over three times as long as its sigmoid.
+    if x.is_cpu and x.dtype is torch.float32 and x.numel() >= _LARGE_TENSOR:
+        return torch.add(x.new_full((), -1), (2 * x).sigmoid_(), alpha=2)
+    return x.tanh()
+
+
+ACTIVATIONS = {"tanh": _tanh, "relu": torch.relu}
 
 
 class MLP(nn.Module):

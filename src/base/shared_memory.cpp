@@ -11,6 +11,8 @@
 #include <system_error>
 #include <utility>
 
+#include "base/table.h"
+
 namespace rlcore {
 namespace {
 
@@ -51,10 +53,33 @@ SharedMemory SharedMemory::attach(int descriptor) {
 }
 
 void SharedMemory::map(size_t bytes) {
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
-  if (address == MAP_FAILED) fail("mapping shared memory");
-  data_ = static_cast<std::byte*>(address);
+  // Huge pages need an aligned address, so this maps into a larger reservation and trims that.
+  const size_t mapped = round_up(bytes, static_cast<size_t>(getpagesize()));
+  void* reserved = mmap(nullptr, mapped + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (reserved == MAP_FAILED) fail("mapping shared memory");
+  const auto address = reinterpret_cast<uintptr_t>(reserved);
+  const size_t lead = round_up(address, kHugePage) - address;
+  data_ = static_cast<std::byte*>(reserved) + lead;
   size_ = bytes;
+  if (lead > 0) munmap(reserved, lead);
+  munmap(data_ + mapped, kHugePage - lead);
+  if (mmap(data_, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, descriptor_, 0) ==
+      MAP_FAILED) {
+    fail("mapping shared memory");
+  }
+}
+
+void SharedMemory::commit([[maybe_unused]] size_t offset) const {
+#if defined(__linux__)
+  // Linux 5.14 and 6.1 added these, and older C libraries lack their names.
+  constexpr int kPopulateWrite = 23, kCollapse = 25;
+  const size_t start = offset / kHugePage * kHugePage;
+  if (start + kHugePage > size_) return;
+  // A range with no page at all is not collapsed.
+  madvise(data_ + start, 1, kPopulateWrite);
+  if (madvise(data_ + start, kHugePage, kCollapse) != 0)
+    madvise(data_ + start, kHugePage, kPopulateWrite);
+#endif
 }
 
 SharedMemory::SharedMemory(SharedMemory&& other) noexcept

@@ -4,6 +4,8 @@
 
 namespace rlcore {
 
+inline constexpr size_t kHugePage = 2 << 20;
+
 // A mapping that has no name, so nothing is left of it once its last holder has gone. Another
 // process joins through the descriptor.
 class SharedMemory {
@@ -15,6 +17,10 @@ class SharedMemory {
 
   SharedMemory(SharedMemory&& other) noexcept;
   ~SharedMemory();
+
+  // Backs the huge page that holds `offset` now, in one piece if the kernel will. That spares
+  // hundreds of page faults, and most TLB misses afterwards. Only a hint: it changes no contents.
+  void commit(size_t offset) const;
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }

@@ -13,6 +13,7 @@ inline constexpr double kPi = std::numbers::pi;
 template <class T>
 struct VectorOf {
   typedef T type __attribute__((vector_size(kLanes * sizeof(T))));
+  typedef T in_memory __attribute__((vector_size(kLanes * sizeof(T)), aligned(1), may_alias));
 };
 template <class T>
 using Vector = typename VectorOf<T>::type;
@@ -83,6 +84,16 @@ struct SinCos {
   const Bits swap = ((Bits)sin ^ (Bits)cos) & -(q & 1);
   return {(Real)((Bits)sin ^ swap ^ (q >> 1 << 63)),
           (Real)((Bits)cos ^ swap ^ ((q + 1) >> 1 << 63))};
+}
+
+// The same bits as sincos, sooner when every lane is within an eighth of a turn of 0.
+[[gnu::always_inline]] inline SinCos sincos_of_small(Real x) {
+  const Mask large = abs(x) > 0.78;
+  int64_t any_large = 0;
+  for (size_t lane = 0; lane < kLanes; ++lane) any_large |= large[lane];
+  if (any_large) [[unlikely]]
+    return sincos(x);
+  return {x * alternating_series<1>(x * x), alternating_series<0>(x * x)};
 }
 
 }  // namespace rlcore::RLCORE_ISA

@@ -14,7 +14,8 @@
 namespace rlcore {
 namespace {
 
-constexpr int kSpins = 16;
+// Few, since whoever is awaited may be queued on this very core.
+constexpr int kSpins = 4;
 // A yield that takes this long handed a whole time slice to a thread that does not yield back.
 constexpr double kLostSlice = 1e-3;
 constexpr double kShortestBackOff = 2e-3, kLongestBackOff = 0.5;

@@ -13,6 +13,7 @@ struct CheckedRows {
     return {obs.columns,
             action.columns,
             next_obs.columns,
+            next_obs.columns,
             reinterpret_cast<double*>(data_of(reward)),
             reinterpret_cast<bool*>(data_of(terminated)),
             reinterpret_cast<bool*>(data_of(truncated))};

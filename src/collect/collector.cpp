@@ -12,7 +12,8 @@ Collector::Collector(Pool& pool, Buffer* buffer, Pacing pacing, bool envs_report
       incoming_(pool.shape().result_rows(), pool.shape().envs),
       actions_(pool.shape().action, pool.shape().envs),
       tally_(pool.shape(), envs_report),
-      steps_left_(pool.shape().envs) {
+      steps_left_(pool.shape().envs),
+      newest_(pool.shape().envs, -1) {
   const PoolShape& shape = pool.shape();
   if (buffer && (buffer->shape().obs != shape.obs || buffer->shape().action != shape.action ||
                  buffer->shape().streams < shape.envs)) {
@@ -71,7 +72,7 @@ void Collector::run_in_lockstep(Actor& actor, int64_t steps) {
       if (ids.size() == pool_.shape().envs) {
         std::swap(latest_, incoming_);
       } else {
-        copy_rows(latest_.columns(), after.all(), ids);
+        latest().copy_from(after, ids);
       }
     });
   }
@@ -117,7 +118,7 @@ void Collector::send(Actor& actor, Ids ids) {
 
 void Collector::record_received(Ids ids) {
   record(ids, pool_.board());
-  copy_rows(latest_.columns(), pool_.board().all(), ids);
+  latest().copy_from(pool_.board(), ids);
 }
 
 void Collector::record(Ids ids, const Results& after) {
@@ -130,11 +131,20 @@ void Collector::record(Ids ids, const Results& after) {
         kept_.push_back(env);
       }
     }
-    buffer_->add(kept_, kept_,
-                 {latest().obs(), actions_.columns(), after.final_obs(), after.reward(),
-                  after.terminated(), after.truncated()});
+    const Transitions rows{.obs = latest().obs(),
+                           .action = actions_.columns(),
+                           .next_obs = after.obs(),
+                           .final_obs = after.final_obs(),
+                           .reward = after.reward(),
+                           .terminated = after.terminated(),
+                           .truncated = after.truncated(),
+                           .follows = newest_.data()};
+    buffer_->add(kept_, kept_, rows);
   }
-  if (tape_) tape_->append(ids, latest(), actions_.columns(), after);
+  if (tape_) {
+    if (!pool_.writes_every_final()) after.complete(ids);
+    tape_->append(ids, latest(), actions_.columns(), after);
+  }
   tally_.record(ids, after);
   for (int64_t env : ids) --steps_left_[env];
   steps_ += static_cast<int64_t>(ids.size());

@@ -83,6 +83,7 @@ class Collector {
   Tally tally_;
   uint64_t pool_version_ = kOutOfStep;
   std::vector<int64_t> steps_left_, kept_;
+  std::vector<Serial> newest_;
   int64_t steps_ = 0;
   Tape* tape_ = nullptr;
 };

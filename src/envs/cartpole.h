@@ -44,7 +44,7 @@ struct CartPole {
   }
 
   static Outcome advance(Real* state, Real action, const Real* p) {
-    const auto [sin, cos] = sincos(state[kAngle]);
+    const auto [sin, cos] = sincos_of_small(state[kAngle]);
     const Real per_mass = 1.0 / p[kTotalMass];
     const Real force = (action + action - 1) * p[kForce];
     const Real push = (force + p[kPoleMoment] * state[kSpin] * state[kSpin] * sin) * per_mass;

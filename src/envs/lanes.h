@@ -24,9 +24,19 @@ struct Outcome {
 
 template <class T>
 [[gnu::always_inline]] inline Vector<T> load(const T* from, size_t lanes) {
+  if (lanes == kLanes) return *reinterpret_cast<const typename VectorOf<T>::in_memory*>(from);
   Vector<T> values{};
   std::memcpy(&values, from, lanes * sizeof(T));
   return values;
+}
+
+template <class T>
+[[gnu::always_inline]] inline void store(T* to, Vector<T> values, size_t lanes) {
+  if (lanes == kLanes) {
+    *reinterpret_cast<typename VectorOf<T>::in_memory*>(to) = values;
+  } else {
+    std::memcpy(to, &values, lanes * sizeof(T));
+  }
 }
 
 // Every env takes this same path whichever lane it is in, so results do not depend on the slicing.
@@ -53,15 +63,15 @@ template <class Env>
   Env::observe(state, obs);
 
   for (size_t v = 0; v < Env::kStateSize; ++v) {
-    std::memcpy(slice.state + v * slice.stride + first, &state[v], lanes * sizeof(double));
+    store(slice.state + v * slice.stride + first, state[v], lanes);
   }
-  std::memcpy(slice.reward + first, &outcome.reward, lanes * sizeof(double));
+  store(slice.reward + first, outcome.reward, lanes);
   Vector<float> narrow[kObsSize];
   for (size_t k = 0; k < kObsSize; ++k) narrow[k] = __builtin_convertvector(obs[k], Vector<float>);
   for (size_t lane = 0; lane < lanes; ++lane) {
     for (size_t k = 0; k < kObsSize; ++k)
       slice.obs[(first + lane) * kObsSize + k] = narrow[k][lane];
-    slice.terminated[first + lane] = outcome.terminated[lane] & 1;
+    slice.terminated[first + lane] = outcome.terminated[lane] != 0;
   }
 }
 

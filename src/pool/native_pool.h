@@ -16,6 +16,7 @@ class NativePool : public Pool {
   NativePool(const EnvType& type, std::vector<int32_t> time_limits, size_t threads);
 
   const EnvType& type() const { return type_; }
+  bool writes_every_final() const override { return true; }
 
   void seed(int64_t env, uint64_t seed) { rng_[env] = Pcg64(seed); }
   // `options` has a value for each of the type's reset options.

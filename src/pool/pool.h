@@ -40,6 +40,8 @@ class Pool {
   bool needs_reset(int64_t env) const { return state_[env] == State::kNeedsReset; }
   size_t in_flight() const { return flying_.size(); }
   virtual bool steps_subsets() const { return true; }
+  // Whether its results never need Results::complete.
+  virtual bool writes_every_final() const { return false; }
 
   void step(Ids ids, Columns actions, const Results& out);
 

@@ -53,7 +53,7 @@ void ProcessPool::request(Ids ids, Columns actions, bool eager) {
 }
 
 void ProcessPool::deliver(Ids ids, const Results& out) {
-  copy_rows(out.all(), rows_.results().all(), ids);
+  out.copy_from(rows_.results(), ids);
   if (!shown_) return;
   for (int64_t env : ids) {
     if (!lost_[env]) continue;

@@ -43,10 +43,24 @@ class Results {
   Columns seen() const { return columns_.subspan(kFixed, seen_); }
   Columns obs() const { return seen().first(obs_); }
   Columns info() const { return seen().subspan(obs_); }
-  // The true successor.
+  // The true successor, where `first` is set. Elsewhere it equals `seen`, and is only written by
+  // `complete`, so that a collector moves each observation once.
   Columns final_seen() const { return columns_.subspan(kFixed + seen_); }
   Columns final_obs() const { return final_seen().first(obs_); }
   Columns final_info() const { return final_seen().subspan(obs_); }
+
+  void complete(Ids ids) const {
+    for (int64_t env : ids) {
+      if (!first()[env]) copy_row(final_seen(), env, seen(), env);
+    }
+  }
+
+  void copy_from(const Results& other, Ids ids) const {
+    copy_rows(columns_.first(kFixed + seen_), other.columns_, ids);
+    for (int64_t env : ids) {
+      if (first()[env]) copy_row(final_seen(), env, other.final_seen(), env);
+    }
+  }
 
   // Sets the fixed columns of one row.
   void set(size_t env, double value, bool ended, bool cut) const {

@@ -24,7 +24,10 @@ SharedMemory create_or_attach(size_t bytes, int descriptor) {
 Switchboard::Switchboard(size_t envs, size_t workers, int descriptor)
     : envs_(envs),
       workers_(workers),
-      memory_(create_or_attach(sizeof(Caller) + workers * sizeof(Worker) + envs, descriptor)) {}
+      memory_(create_or_attach(sizeof(Caller) + workers * (sizeof(Worker) + kCacheLine) + envs,
+                               descriptor)) {
+  for (size_t env = 0; env < envs; ++env) flag_offsets_.push_back(worker_of(env) * kCacheLine);
+}
 
 void Switchboard::summon(size_t index) {
   worker(index).command = true;

@@ -41,7 +41,7 @@ class Switchboard {
   Worker& worker(size_t index) const { return reinterpret_cast<Worker*>(&caller() + 1)[index]; }
   // Set by the caller once the action is in place, and cleared by the worker once the result is.
   std::atomic<bool>& requested(size_t env) const {
-    return reinterpret_cast<std::atomic<bool>*>(&worker(workers_))[env];
+    return reinterpret_cast<std::atomic<bool>*>(&worker(workers_))[env + flag_offsets_[env]];
   }
 
   // For the caller: makes the worker's `serve` return.
@@ -61,6 +61,7 @@ class Switchboard {
 
   size_t envs_, workers_;
   SharedMemory memory_;
+  std::vector<size_t> flag_offsets_;  // keeps different workers' flags on different cache lines
 };
 
 // The rows: actions one way and results the other.

@@ -112,17 +112,17 @@ void EnvRunner::step(size_t env, Columns actions, const Results& out) const {
     const py::object returned = call(steps_[env - first_], format_->action().element(actions, env));
     PyObject** items = unpack(returned, 5, "(obs, reward, terminated, truncated, info)");
     const ScalarLeaves& scalars = scalar_leaves();
-    double reward;
-    bool terminated, truncated;
-    format_->obs().write(items[0], out.final_obs(), env);
-    scalars.reward.write(items[1], kOneValue, reinterpret_cast<std::byte*>(&reward));
-    scalars.terminated.write(items[2], kOneValue, reinterpret_cast<std::byte*>(&terminated));
-    scalars.truncated.write(items[3], kOneValue, reinterpret_cast<std::byte*>(&truncated));
-    write_info(items[4], out.final_info(), env);
-    out.set(env, reward, terminated, truncated);
+
+    format_->obs().write(items[0], out.obs(), env);
+    scalars.reward.write(items[1], kOneValue, out.all()[Results::kReward].row(env));
+    scalars.terminated.write(items[2], kOneValue, out.all()[Results::kTerminated].row(env));
+    scalars.truncated.write(items[3], kOneValue, out.all()[Results::kTruncated].row(env));
+    write_info(items[4], out.info(), env);
+    out.set(env, out.reward()[env], out.terminated()[env], out.truncated()[env]);
     if (out.first()[env]) out.reported()[env] = reported_episode(items[4]);
   });
-  if (!out.first()[env]) return copy_row(out.seen(), env, out.final_seen(), env);
+  if (!out.first()[env]) return;
+  copy_row(out.final_seen(), env, out.seen(), env);
   blaming(env, "reset", [&] { write_reset(resets_[env - first_](), env, out); });
 }
 

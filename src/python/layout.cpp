@@ -26,7 +26,10 @@ Layout::Node Layout::parse(std::string name, py::handle nest, int depth) {
   if (PyDict_Check(nest.ptr())) {
     node.kind = Node::kDict;
     for (auto [key, child] : py::reinterpret_borrow<py::dict>(nest)) {
-      node.keys.push_back(py::reinterpret_borrow<py::object>(key));
+      // A key that has been unpickled in a worker is no longer the env's own object.
+      PyObject* interned = key.inc_ref().ptr();
+      if (PyUnicode_CheckExact(interned)) PyUnicode_InternInPlace(&interned);
+      node.keys.push_back(own(interned));
       add_child(key, child);
     }
   } else if (PyTuple_Check(nest.ptr())) {
@@ -62,6 +65,7 @@ void Layout::visit(const Node& node, py::handle value, Visit& at_leaf) const {
     }
     return;
   }
+  size_t visited = 0;
   const auto refuse = [&] {
     py::list expected;
     for (const py::object& key : node.keys) expected.append(key);
@@ -71,8 +75,20 @@ void Layout::visit(const Node& node, py::handle value, Visit& at_leaf) const {
     throw BadValue(
         node.name + came + ", expected a dict with keys " + std::string(py::repr(expected)), -1);
   };
-  if (!is_mapping(value) || py::len(value) != size) refuse();
-  for (size_t i = 0; i < size; ++i) {
+  if (PyDict_CheckExact(value.ptr()) && static_cast<size_t>(PyDict_GET_SIZE(value.ptr())) == size) {
+    // Most envs use the space's own order and its interned keys, which needs no hashing.
+    PyObject *key, *child;
+    size_t matched = 0;
+    for (Py_ssize_t at = 0; matched < size && PyDict_Next(value.ptr(), &at, &key, &child) &&
+                            key == node.keys[matched].ptr();
+         ++matched) {
+      visit(node.children[matched], py::reinterpret_borrow<py::object>(child), at_leaf);
+    }
+    visited = matched;
+  } else if (!is_mapping(value) || py::len(value) != size) {
+    refuse();
+  }
+  for (size_t i = visited; i < size; ++i) {
     PyObject* child = PyObject_GetItem(value.ptr(), node.keys[i].ptr());
     if (!child && PyErr_ExceptionMatches(PyExc_KeyError)) {
       PyErr_Clear();

@@ -65,15 +65,23 @@ bool fits(From value) {
   }
 }
 
-// The index of the first element that `is_bad`, or `count`. The first pass has no exit, so that it
-// is vectorised.
-template <class T, class IsBad>
-size_t first_bad(const T* values, size_t count, IsBad is_bad) {
-  std::conditional_t<std::is_floating_point_v<T>, T,
-                     std::make_unsigned_t<std::conditional_t<std::is_floating_point_v<T>, int, T>>>
-      any = 0;
-  for (size_t i = 0; i < count; ++i) any = is_bad(values[i]) ? 1 : any;
-  return any == 0 ? count : std::find_if(values, values + count, is_bad) - values;
+// The index of the first float that is NaN or, if `finite`, infinite; or else `count`. It works on
+// the bits, where that is one subtraction, and its first pass has no exit so that it is vectorised.
+template <class Bits>
+size_t first_bad_float(const std::byte* data, size_t count, Bits infinity, bool finite) {
+  constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
+  const Bits largest = infinity - finite;
+  const auto excess = [&](size_t i) {
+    Bits bits;
+    std::memcpy(&bits, data + i * sizeof(Bits), sizeof(Bits));
+    return static_cast<Bits>(largest - (bits & static_cast<Bits>(~kSign)));
+  };
+  Bits any = 0;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < count; ++i) any |= excess(i);
+  size_t at = any & kSign ? 0 : count;
+  while (at < count && !(excess(at) & kSign)) ++at;
+  return at;
 }
 
 std::string brief(py::handle value) {
@@ -81,7 +89,7 @@ std::string brief(py::handle value) {
 }
 
 constexpr double kHalfOverflow = 65520;
-constexpr uint16_t kHalfInfinity = 0x7c00, kHalfMagnitude = 0x7fff;
+constexpr int64_t kMostCachedChoices = 1024;
 
 }  // namespace
 
@@ -137,6 +145,18 @@ py::object Leaf::allocate(int64_t rows, std::byte* data, py::object owner) const
 }
 
 py::object Leaf::element(const std::byte* row) const {
+  if (is_choice() && high_[0] - low_[0] < kMostCachedChoices) {
+    int64_t choice;
+    std::memcpy(&choice, row, sizeof(choice));
+    choices_.resize(high_[0] - low_[0] + 1);
+    py::object& cached = choices_.at(choice - low_[0]);
+    if (!cached) cached = new_element(row);
+    return cached;
+  }
+  return new_element(row);
+}
+
+py::object Leaf::new_element(const std::byte* row) const {
   if (shape_.empty()) {
     PyArray_Descr* descr = PyArray_DescrFromType(type_);
     const py::object keep = own(reinterpret_cast<PyObject*>(descr));
@@ -169,23 +189,22 @@ void Leaf::refuse(size_t element, int64_t rows, py::handle came,
 }
 
 void Leaf::check(const std::byte* data, int64_t rows) const {
-  if (low_.empty() && floats_ == Floats::kAny) return;
   const size_t count = items_ * (rows == kOneValue ? 1 : rows);
-  const bool finite = floats_ == Floats::kFinite;
-  const char* number = finite ? "a finite number" : "a number";
-  if (type_ == NPY_FLOAT16) {
-    const auto* bits = reinterpret_cast<const uint16_t*>(data);
-    const size_t at = first_bad(
-        bits, count, [&](uint16_t x) { return (x & kHalfMagnitude) + finite > kHalfInfinity; });
-    if (at < count) refuse(at, rows, py::str("not finite"), number);
+  if (PyTypeNum_ISFLOAT(type_)) {
+    if (floats_ == Floats::kAny) return;
+    const bool finite = floats_ == Floats::kFinite;
+    const size_t at =
+        type_ == NPY_FLOAT64   ? first_bad_float<uint64_t>(data, count, 0x7ffULL << 52, finite)
+        : type_ == NPY_FLOAT32 ? first_bad_float<uint32_t>(data, count, 0xffU << 23, finite)
+                               : first_bad_float<uint16_t>(data, count, 0x1f << 10, finite);
+    if (at == count) return;
+    refuse(at, rows, Leaf(name_, type_).element(data + at * (bytes_ / items_)),
+           finite ? "a finite number" : "a number");
   }
+  if (low_.empty()) return;
   with_type(type_, [&]<class T>(T) {
-    const auto* values = reinterpret_cast<const T*>(data);
-    if constexpr (std::is_floating_point_v<T>) {
-      const T limit = finite ? std::numeric_limits<T>::max() : std::numeric_limits<T>::infinity();
-      const size_t at = first_bad(values, count, [&](T x) { return !(std::abs(x) <= limit); });
-      if (at < count) refuse(at, rows, py::float_(values[at]), number);
-    } else if (!low_.empty()) {
+    if constexpr (std::is_integral_v<T>) {
+      const auto* values = reinterpret_cast<const T*>(data);
       // Either difference is negative exactly when the value is outside bounds that are far from
       // overflow, and unlike a 64-bit comparison this vectorises on every instruction set.
       const auto outside = [&](size_t i, size_t bound) {
@@ -265,8 +284,10 @@ void Leaf::convert(py::handle value, int64_t rows, std::byte* to) const {
   if (type_ == NPY_FLOAT16) {
     const auto* wide = reinterpret_cast<const double*>(cast(NPY_FLOAT64));
     const auto count = static_cast<size_t>(PyArray_SIZE(as_array(array)));
-    const size_t at = first_bad(
-        wide, count, [](double x) { return std::isfinite(x) && std::abs(x) >= kHalfOverflow; });
+    const size_t at =
+        std::find_if(wide, wide + count,
+                     [](double x) { return std::isfinite(x) && std::abs(x) >= kHalfOverflow; }) -
+        wide;
     if (at < count) refuse(at, rows, py::float_(wide[at]), "a value that float16 can hold");
     std::memcpy(to, cast(NPY_FLOAT16), count * sizeof(uint16_t));
     return;
@@ -281,7 +302,7 @@ void Leaf::convert(py::handle value, int64_t rows, std::byte* to) const {
             [&]<class From>(From) { narrow(reinterpret_cast<const From*>(from), rows, to); });
 }
 
-void Leaf::write(py::handle value, int64_t rows, std::byte* to) const {
+void Leaf::write_any(py::handle value, int64_t rows, std::byte* to) const {
   const bool scalar = rows == kOneValue && shape_.empty() && type_ != NPY_FLOAT16;
   if (is_plain(value, rows)) {
     copy_bytes(to, data_of(value), bytes_ * (rows == kOneValue ? 1 : rows));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -36,13 +37,39 @@ class Leaf {
   py::object element(const std::byte* row) const;
 
   // Converts and checks `value`, and writes it. After a BadValue, `to` holds rubbish.
-  void write(py::handle value, int64_t rows, std::byte* to) const;
+  void write(py::handle value, int64_t rows, std::byte* to) const {
+    if (rows != kOneValue || !shape_.empty() || !write_builtin(value.ptr(), to))
+      write_any(value, rows, to);
+  }
   // The checked `value` as a plain array: itself, if it already is one.
   py::object checked(py::handle value, int64_t rows) const;
   // The data of `value`, which must be exactly what `allocate` would give.
   std::byte* writable(py::handle value, int64_t rows) const;
 
  private:
+  bool is_choice() const { return type_ == NPY_INT64 && shape_.empty() && !low_.empty(); }
+
+  // The Python bools, ints and floats that nearly every env returns. False leaves it to write_any.
+  bool write_builtin(PyObject* value, std::byte* to) const {
+    const auto put = [&](auto number) {
+      std::memcpy(to, &number, sizeof(number));
+      return true;
+    };
+    if (type_ == NPY_BOOL) return PyBool_Check(value) && put(value == Py_True);
+    if (PyFloat_CheckExact(value)) {
+      return type_ == NPY_FLOAT64 && std::isfinite(PyFloat_AS_DOUBLE(value)) &&
+             put(PyFloat_AS_DOUBLE(value));
+    }
+    if (!PyLong_CheckExact(value)) return false;
+    int overflow;
+    const int64_t number = PyLong_AsLongAndOverflow(value, &overflow);
+    if (overflow) return false;
+    if (type_ == NPY_FLOAT64) return put(static_cast<double>(number));
+    return is_choice() && number >= low_[0] && number <= high_[0] && put(number);
+  }
+
+  void write_any(py::handle value, int64_t rows, std::byte* to) const;
+  py::object new_element(const std::byte* row) const;
   bool has_shape(PyArrayObject* array, int64_t rows) const;
   bool is_plain(py::handle value, int64_t rows) const;
   bool write_scalar(py::handle value, std::byte* to) const;
@@ -61,6 +88,7 @@ class Leaf {
   Floats floats_;
   std::vector<int64_t> low_, high_;
   size_t items_ = 1, bytes_;
+  mutable std::vector<py::object> choices_;  // the scalars of a small Discrete, each made once
 };
 
 // Distinct indices below `bound`, from a sequence of integers.

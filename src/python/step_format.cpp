@@ -39,9 +39,9 @@ StepFormat::StepFormat(Layout obs, Layout info, Layout action, size_t envs, bool
              intern("restarted"),  intern("obs"),        intern("info"),        intern("final_obs"),
              intern("final_info"), intern("ids"),        intern("_after_reset")},
       unshown_(std::vector<size_t>{1, sizeof(ReportedEpisode)}, envs) {
-  std::vector<int64_t> ids(envs);
-  std::iota(ids.begin(), ids.end(), 0);
-  all_ids_ = read_only(to_array<int64_t>(ids, NPY_INT64));
+  all_.resize(envs);
+  std::iota(all_.begin(), all_.end(), 0);
+  all_ids_ = read_only(to_array<int64_t>(all_, NPY_INT64));
   none_restarted_ = read_only(to_array<uint8_t>(std::vector<uint8_t>(envs), NPY_BOOL));
 }
 
@@ -83,7 +83,7 @@ py::object StepFormat::assemble(Ids ids, std::vector<Column>& columns, AtLeaf at
   set(step, kInfo, at_layout(kInfo, info_));
   set(step, kFinalObs, at_layout(kFinalObs, obs_));
   set(step, kFinalInfo, at_layout(kFinalInfo, info_));
-  const bool in_order = whole && std::memcmp(ids.data(), data_of(all_ids_), ids.size_bytes()) == 0;
+  const bool in_order = whole && (ids.data() == all_.data() || std::ranges::equal(ids, all_));
   set(step, kIds, in_order ? all_ids_ : to_array(ids, NPY_INT64));
   set(step, kAfterReset, py::none());
   return step;
@@ -120,6 +120,7 @@ py::object StepFormat::reuse(py::handle earlier, Ids ids, std::vector<Column>& c
 py::object StepFormat::gather(const Results& from, Ids ids) const {
   std::vector<Column> columns;
   py::object step = allocate(ids, columns);
+  from.complete(ids);
   gather_rows(columns, from.all(), ids);
   return step;
 }

@@ -28,6 +28,7 @@ class StepFormat {
   const Layout& info() const { return info_; }
   const Layout& action() const { return action_; }
   const PoolShape& shape() const { return shape_; }
+  Ids all() const { return all_; }
 
   // A Step of new arrays with a row for each id, and the columns to fill it through. Those that a
   // Step does not show point at scratch space.
@@ -69,6 +70,7 @@ class StepFormat {
   std::array<py::object, kFields> names_;
   // Read-only, and shared by every Step of the whole pool.
   py::object all_ids_, none_restarted_;
+  std::vector<int64_t> all_;
   Table unshown_;
 };
 

@@ -27,20 +27,21 @@ py::object Stepper::step(py::handle actions, py::handle chosen, py::handle out) 
   const bool whole = chosen.is_none();
   const std::vector<int64_t> subset =
       whole ? std::vector<int64_t>() : parse_ids(chosen, pool_->shape().envs);
-  const Ids ids = whole ? pool_->all() : Ids(subset);
+  const Ids ids = whole ? format_->all() : Ids(subset);
   const HeldColumns held = format_->checked_actions(actions, ids);
   std::vector<Column> columns;
   py::object step =
       out.is_none() ? format_->allocate(ids, columns) : format_->reuse(out, ids, columns);
-  if (whole && out.is_none()) {
-    pool_->step(ids, held.columns, Results(columns, pool_->shape()));
-  } else if (whole) {
-    // The actions could be a view of the arrays about to be written.
-    copy_rows(actions_.columns(), held.columns, ids);
-    pool_->step(ids, actions_.columns(), Results(columns, pool_->shape()));
+  if (whole) {
+    // With `out`, the actions could be a view of the arrays about to be written.
+    if (!out.is_none()) copy_rows(actions_.columns(), held.columns, ids);
+    const Results results(columns, pool_->shape());
+    pool_->step(ids, out.is_none() ? Columns(held.columns) : actions_.columns(), results);
+    if (!pool_->writes_every_final()) results.complete(ids);
   } else {
     scatter_rows(actions_.columns(), held.columns, ids);
     pool_->step(ids, actions_.columns(), pool_->board());
+    pool_->board().complete(ids);
     gather_rows(columns, pool_->board().all(), ids);
   }
   note_resets(step, ids);

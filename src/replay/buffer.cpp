@@ -93,7 +93,15 @@ void Buffer::evict_oldest() {
   ++header_.oldest;
 }
 
+void Buffer::commit_ahead() {
+  const size_t ring_start = memory_.size() - ring_.bytes_needed();
+  const size_t reach = ring_start + static_cast<size_t>(header_.end + 1) * ring_.record_bytes();
+  for (; header_.committed < reach; header_.committed += kHugePage)
+    memory_.commit(header_.committed);
+}
+
 Serial Buffer::take_slot() {
+  if (header_.committed < memory_.size()) commit_ahead();
   if (static_cast<size_t>(header_.end - header_.oldest) == ring_.slots()) evict_oldest();
   keep_order();
   return header_.end++;
@@ -113,7 +121,8 @@ void Buffer::append(Stream& stream, const Transitions& from, size_t row, bool la
       std::max(header_.oldest, header_.end + 1 - static_cast<Serial>(ring_.slots()));
   bool continues = stream.open && stream.newest >= survives;
   Slot slot = ring_.slot_of(stream.newest);
-  if (continues && !ring_.has_obs(slot, from.obs, row)) {
+  const bool vouched = from.follows && from.follows[row] == stream.newest;
+  if (continues && !vouched && !ring_.has_obs(slot, from.obs, row)) {
     interrupt(stream);
     continues = false;
   }
@@ -127,10 +136,11 @@ void Buffer::append(Stream& stream, const Transitions& from, size_t row, bool la
   Record& record = ring_[slot];
   record.next = ring_.slot_of(next);
   record.reward = static_cast<float>(from.reward[row]);
-  ring_.write_obs(record.next, from.next_obs, row);
-  ring_.write_action(slot, from.action, row);
   const bool terminated = from.terminated[row];
   const bool truncated = from.truncated[row] || (last && !terminated);
+  ring_.write_obs(record.next, terminated || truncated ? from.final_obs : from.next_obs, row);
+  ring_.write_action(slot, from.action, row);
+  if (from.follows) from.follows[row] = next;
   keep_order();
   record.flags =
       Record::kTransition | terminated * Record::kTerminated | truncated * Record::kTruncated;

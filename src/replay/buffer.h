@@ -22,8 +22,12 @@ struct BufferShape {
 
 struct Transitions {
   Columns obs, action, next_obs;
+  Columns final_obs;  // read in place of next_obs where the episode ends
   const double* reward;
   const bool *terminated, *truncated;
+  // Optional, for a writer whose obs is always its last next_obs: where the buffer put that, kept
+  // up by the buffer for each row. It spares comparing the two.
+  Serial* follows = nullptr;
 };
 
 struct SampleRows {
@@ -71,6 +75,7 @@ class Buffer {
   struct alignas(kCacheLine) Header {
     RobustMutex mutex;
     Serial oldest, end;  // the live serials
+    size_t committed;    // bytes of the mapping that have been backed ahead of the writers
     uint64_t seed, draws;
     double largest_mass;
     BufferCounts counts;
@@ -83,6 +88,7 @@ class Buffer {
   void append(Stream& stream, const Transitions& from, size_t row, bool last);
   void interrupt(Stream& stream);
   Serial take_slot();
+  void commit_ahead();
   void evict_oldest();
   void set_mass(Slot slot, double mass);
   void refresh_tree();
