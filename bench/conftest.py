@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 
 _results = defaultdict(dict)
+_notes = []
 
 
 @pytest.fixture
@@ -36,6 +37,12 @@ def peer():
     return load
 
 
+@pytest.fixture
+def note():
+    """Adds a line to the summary, for a figure that is not a rate."""
+    return _notes.append
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("median rates, and how many times faster rlcore is")
@@ -46,3 +53,5 @@ def pytest_terminal_summary(terminalreporter):
             shown = "missing" if rate is None else f"{rate:,.0f}/s"
             ratio = f"{ours / rate:10,.2f}x" if ours and rate and entrant != "rlcore" else ""
             terminalreporter.line(f"  {entrant:34}{shown:>16}{ratio}")
+    for line in _notes:
+        terminalreporter.line(line)

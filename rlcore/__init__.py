@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 # In the root of a checkout this folder hides the installed package, which has the extension.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from rlcore import compat
+from rlcore import compat, datasets
 from rlcore.acting import Policy
 from rlcore.batch import Batch
 from rlcore.collector import Collector
 from rlcore.envs import Pool, Step, make
 from rlcore.errors import EnvError, Error
 from rlcore.evaluation import evaluate
-from rlcore.replay import Prioritized, ReplayBuffer
+from rlcore.replay import Field, Mix, Prioritized, RateLimit, ReplayBuffer, Sequences
 from rlcore.spec import Spec
 
 if TYPE_CHECKING:
@@ -28,13 +28,18 @@ __all__ = [
     "Collector",
     "EnvError",
     "Error",
+    "Field",
+    "Mix",
     "Policy",
     "Pool",
     "Prioritized",
+    "RateLimit",
     "ReplayBuffer",
+    "Sequences",
     "Spec",
     "Step",
     "compat",
+    "datasets",
     "evaluate",
     "make",
     "train",

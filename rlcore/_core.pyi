@@ -9,6 +9,7 @@ from rlcore.envs import Step
 _T = TypeVar("_T")
 
 isa: str
+largest_priority: float
 supported_isas: list[str]
 builtin_envs: dict[str, EnvType]
 
@@ -126,32 +127,97 @@ class Stepper:
     def reset(self, ids: Sequence[int], reset_backend: Callable[[], None], /) -> Step: ...
 
 class BufferShape:
+    capacity: int
+    streams: int
+    stacked: list[bool]
+    frames: int
+    sequences: bool
+    burn_in: int
+    length: int
+    stride: int
     n_step: int
     gamma: float
     prioritized: bool
     alpha: float
     epsilon: float
     weigh_by_buffer: bool
+    beta_start: float
+    beta_end: float
+    beta_steps: float
+    samples_per_insert: float
+    warm_up: float
+    slack: float
+    timeout: float
     bytes_needed: int
-    def __init__(self, capacity: int, streams: int, obs: Layout, action: Layout, /) -> None: ...
+    bytes_expected: int
+    def __init__(self, obs: Layout, action: Layout, fields: Layout, state: Layout, /) -> None: ...
 
 class BufferCounts:
     size: int
+    items: int
     added: int
+    sampled: int
     interruptions: int
     dropped_updates: int
+    total_mass: float
+
+class Memory:
+    NEW: ClassVar[Memory]
+    NEW_IN_FILE: ClassVar[Memory]
+    EXISTING: ClassVar[Memory]
 
 class Buffer:
-    def __init__(self, shape: BufferShape, seed: int, /) -> None: ...
+    descriptor: int
+    def __init__(
+        self, shape: BufferShape, memory: Memory, descriptor: int, seed: int, /
+    ) -> None: ...
     def counts(self) -> BufferCounts: ...
+    def clear(self) -> None: ...
+    def draw(self) -> int: ...
+    def keys(self) -> NDArray[np.int64]: ...
+    def chains(self) -> list[tuple[int, int, bool]]: ...
+    def save(self, write: Callable[[dict[str, float], list[memoryview]], None], /) -> None: ...
+    def restore(
+        self, counters: dict[str, float], read: Callable[[list[memoryview]], None], /
+    ) -> None: ...
 
 class BufferPort:
     def __init__(
-        self, buffer: Buffer, obs: Layout, next_obs: Layout, action: Layout, /
+        self,
+        buffer: Buffer,
+        obs: Layout,
+        next_obs: Layout,
+        action: Layout,
+        fields: Layout,
+        state: Layout,
+        initial_state: Any,
+        /,
     ) -> None: ...
-    def add(self, fields: tuple[Any, ...], ids: Any, cut: Any, lost: Any, /) -> None: ...
-    def add_episode(self, fields: tuple[Any, ...], steps: int, /) -> None: ...
-    def sample(self, count: int, beta: float, /) -> dict[str, Any]: ...
+    def add(
+        self,
+        steps: tuple[Any, ...],
+        rows: dict[str, Any],
+        constants: dict[str, Any],
+        state: Any,
+        priorities: Any,
+        ids: Any,
+        cut: Any,
+        lost: Any,
+        /,
+    ) -> None: ...
+    def add_episodes(
+        self,
+        steps: tuple[Any, ...],
+        rows: dict[str, Any],
+        constants: dict[str, Any],
+        state: Any,
+        priorities: Any,
+        count: int,
+        /,
+    ) -> None: ...
+    def sample(self, count: int, recent: int, beta: float, /) -> dict[str, Any]: ...
+    def read(self, keys: ArrayLike, /) -> tuple[dict[str, Any], int]: ...
+    def read_chain(self, start: int, steps: int, /) -> tuple[dict[str, Any], bool] | None: ...
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike, /) -> None: ...
 
 class Collector:
@@ -159,7 +225,8 @@ class Collector:
     def __init__(
         self,
         envs: Stepper,
-        buffer: Buffer | None,
+        buffer: BufferPort | None,
+        streams: Sequence[int] | None,
         wait_num: int,
         overlap: bool,
         envs_report: bool,
@@ -172,6 +239,7 @@ class Collector:
         self,
         policy: Callable[[Any], Any],
         takes_step: bool,
+        constants: dict[str, Any],
         *,
         steps: int | None = None,
         steps_per_env: int | None = None,

@@ -1,6 +1,6 @@
 """What a policy is, and how the collector drives one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -64,27 +64,46 @@ class RandomPolicy:
         return np.clip(np.floor(drawn) if whole else drawn, low, high).astype(space.dtype)  # type: ignore[no-any-return]
 
 
+class FunctionPolicy:
+    """A function of observations as a Policy."""
+
+    def __init__(self, function: Callable[[Nest], Nest]) -> None:
+        self._function = function
+
+    def initial_state(self, n: int) -> None:
+        return None
+
+    def act(self, step: Step, state: None, *, explore: bool) -> tuple[Nest, None, dict[str, Nest]]:
+        return self._function(step.obs), None, {}
+
+
 class Actor:
     """A policy with the memory of each env."""
 
-    def __init__(self, policy: Policy, num_envs: int, explore: bool) -> None:
-        self.policy, self._explore = policy, explore
+    def __init__(self, policy: Policy, num_envs: int, explore: bool, stores: bool) -> None:
+        """`stores` says that the buffer has fields or a state to be filled."""
+        self.policy, self._explore, self._stores = policy, explore, stores
+        self.tags: Collection[str] = ()
+        """The fields that the policy is not to fill."""
         initial = policy.initial_state(num_envs)
         self._initial = None if initial is None else map_leaves(np.array, initial)
         self._state = self.snapshot(self._initial)
         self.log: list[tuple[NDArray[np.int64], dict[str, Nest]]] | None = None
         """While it is a list, each call's ids and extras are appended."""
 
-    def __call__(self, step: Step) -> Nest:
-        ids, state = step.ids, None
+    def __call__(self, step: Step) -> tuple[Nest, dict[str, Nest], Nest]:
+        """The actions, what there is for the buffer's fields, and the state acted from."""
+        ids, state, before = step.ids, None, None
         if self._state is not None:
             state = self.cleared(take(self._state, ids), ids, step.first)
+            before = self.snapshot(state) if self._stores else None
         action, state, extras = self.policy.act(step, state, explore=self._explore)
         if self._state is not None:
             put(self._state, ids, state)
         if self.log is not None:
             self.log.append((ids, map_leaves(np.array, extras or {})))
-        return action
+        offered = step.info | (extras or {}) if self._stores else {}
+        return action, {name: offered[name] for name in offered if name not in self.tags}, before
 
     def snapshot(self, state: Nest = None) -> Nest:
         """A copy of `state`, by default the present one."""

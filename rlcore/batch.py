@@ -59,7 +59,7 @@ class Batch:
         parts = index if isinstance(index, tuple) else (index,)
         if any(part is Ellipsis for part in parts):
             raise IndexError("a Batch cannot be indexed with ..., since its fields differ in rank")
-        return Batch.unchecked(take(vars(self), index), shape)
+        return self._like(take(vars(self), index), shape)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -79,13 +79,22 @@ class Batch:
         """Merge the leading axes into one."""
         rows, depth = math.prod(self.shape), len(self.shape)
         merged = map_leaves(lambda x: x.reshape(rows, *x.shape[depth:]), vars(self))
-        return Batch.unchecked(merged, (rows,))
+        return self._like(merged, (rows,))
+
+    def _like(self, fields: dict[str, Nest], shape: tuple[int, ...]) -> "Batch":
+        return (Recorded if isinstance(self, Recorded) else Batch).unchecked(fields, shape)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(vars(self))}, shape={self.shape})"
 
 
-class Rollout(Batch):
+class Recorded(Batch):
+    """Steps from a collector. Of what they hold beyond a transition, replay keeps what it declares."""
+
+    __slots__ = ()
+
+
+class Rollout(Recorded):
     """Steps shaped [T, N], with the policy's `state` [N] as it was for the first of them."""
 
     __slots__ = ("state",)

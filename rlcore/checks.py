@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 def integer(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
@@ -40,6 +40,11 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{name} is {value!r}, expected True or False")
     return value
+
+
+def fields(frozen: object, check: Callable[[str, object], object], *names: str) -> None:
+    """Check these fields of a frozen dataclass, and keep them as plain Python values."""
+    vars(frozen).update({name: check(name, getattr(frozen, name)) for name in names})
 
 
 def one_of(kind: str, name: object, known: Iterable[str]) -> None:

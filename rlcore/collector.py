@@ -1,5 +1,6 @@
 """Runs a policy in a pool, and keeps what happens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlcore import _core, checks, seeding
-from rlcore.acting import Actor, PolicyLike, RandomPolicy
-from rlcore.batch import Batch, Rollout
+from rlcore.acting import Actor, FunctionPolicy, Policy, PolicyLike, RandomPolicy
+from rlcore.batch import Batch, Recorded, Rollout
 from rlcore.envs import Pool
 from rlcore.errors import Error
 from rlcore.nest import Nest, map_leaves, take
-from rlcore.replay import ReplayBuffer
+from rlcore.replay.buffer import ReplayBuffer, Tags
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Collector:
         wait_num: Act on the first this many envs to finish, so that a slow one stalls nothing.
             The order of steps then depends on timing.
         overlap: Step half of the envs while the policy acts on the other half.
+        streams: The buffer's stream for each env, where several collectors share one.
         seed: For random actions. By default it follows from the pool's.
     """
 
@@ -50,6 +52,7 @@ class Collector:
         explore: bool = True,
         wait_num: int | None = None,
         overlap: bool = False,
+        streams: Sequence[int] | None = None,
         seed: int | None = None,
     ) -> None:
         if not isinstance(envs, Pool):
@@ -58,9 +61,10 @@ class Collector:
             raise TypeError(f"buffer is {buffer!r}, expected a ReplayBuffer or None")
         if buffer is not None:
             envs.spec.require_same_spaces(buffer.spec, "buffer")
-            if buffer.spec.num_envs < envs.num_envs:
+            streams = range(envs.num_envs) if streams is None else streams
+            if len(streams) != envs.num_envs or buffer.spec.num_envs < envs.num_envs:
                 raise ValueError(
-                    f"buffer has {buffer.spec.num_envs} streams, "
+                    f"buffer has {min(buffer.spec.num_envs, len(streams))} streams to write to, "
                     f"expected one for each of {envs.num_envs} envs"
                 )
         backend, stepper = envs._parts()
@@ -78,11 +82,13 @@ class Collector:
         """Those of the last call, whichever method it was."""
         self._explore, self._overlap = explore, overlap
         self._seed = envs._seed if seed is None else seed
+        self._stores = buffer is not None and bool(buffer.fields or buffer.sequences)
         self._random: Actor | None = None
         self.policy = policy
         self._open: _core.Collector | None = _core.Collector(
             stepper,
-            None if buffer is None else buffer._core,
+            None if buffer is None else buffer._port,
+            streams,
             self._wait_num,
             overlap,
             backend.reports_episodes,
@@ -101,9 +107,9 @@ class Collector:
         if not (policy is None or hasattr(policy, "act") or callable(policy)):
             raise TypeError(f"policy is {policy!r}, expected a Policy, a function or None")
         self._policy: PolicyLike = policy
-        self._actor = (
-            Actor(policy, self.envs.num_envs, self._explore) if hasattr(policy, "act") else None
-        )
+        if self._stores and policy is not None and not hasattr(policy, "act"):
+            policy = FunctionPolicy(policy)
+        self._actor = self._actor_for(policy) if hasattr(policy, "act") else None
 
     def reset(self) -> None:
         """Start new episodes. Open ones are stored as truncated."""
@@ -112,21 +118,28 @@ class Collector:
         self._sound = True
 
     def collect(
-        self, *, steps: int | None = None, episodes: int | None = None, random: bool = False
+        self,
+        *,
+        steps: int | None = None,
+        episodes: int | None = None,
+        random: bool = False,
+        tags: Tags = None,
     ) -> Stats:
         """Take `steps` transitions, rounded up to whole steps of the pool, or finish `episodes`.
 
         Each env's share of the episodes is fixed in advance, and it waits once it has done them.
+        `tags` gives fields of the buffer one value for all these steps. Other fields are filled from
+        the policy's extras or the pool's `info_keys` of the same name, or else with their default.
         """
         if (steps is None) == (episodes is None):
             raise ValueError("pass either steps or episodes")
         if episodes is not None:
-            self._run(random, episodes=self._quotas(episodes))
+            self._run(random, tags, episodes=self._quotas(episodes))
         elif self._wait_num:
-            self._run(random, steps=checks.integer("steps", steps))
+            self._run(random, tags, steps=checks.integer("steps", steps))
         else:
             self._run(
-                random, steps_per_env=-(-checks.integer("steps", steps) // self.envs.num_envs)
+                random, tags, steps_per_env=-(-checks.integer("steps", steps) // self.envs.num_envs)
             )
         assert self.stats is not None
         return self.stats
@@ -158,7 +171,7 @@ class Collector:
         if len(running := core.mid_episode()):
             core.adopt(self.envs.reset(running if self._subsets else None).ids)
         envs, fields = self._record(episodes=quotas, heed_reports=False, tape_rows=0)
-        steps = Batch(fields)
+        steps = Recorded(fields)
         starts = np.flatnonzero(steps.first)
         episodes = []
         for start, end in zip(starts, [*starts[1:], len(steps)], strict=True):
@@ -201,6 +214,9 @@ class Collector:
         )
         return [each + ((env - first) % count < extra) for env in range(count)]
 
+    def _actor_for(self, policy: Policy) -> Actor:
+        return Actor(policy, self.envs.num_envs, self._explore, self._stores)
+
     def _choose(self, random: bool) -> Any:
         """What the native loop calls: an Actor with each step, or a function with its obs."""
         if not random and self._policy is not None:
@@ -209,15 +225,20 @@ class Collector:
             policy = RandomPolicy(
                 self.envs.spec.action_space, seeding.derive(self._seed, "random actions")
             )
-            self._random = Actor(policy, self.envs.num_envs, True)
+            self._random = self._actor_for(policy)
         # The policy will not have seen these steps, so what it remembers is out of date.
         self.policy = self._policy
         return self._random
 
-    def _run(self, random: bool, **limits: Any) -> dict[str, Any]:
+    def _run(self, random: bool, tags: Tags = None, **limits: Any) -> dict[str, Any]:
+        if tags and self.buffer is None:
+            raise ValueError("tags is given, but the collector has no buffer")
+        constants = {} if self.buffer is None else self.buffer._constants(tags, {})
         core, actor = self._ready(), self._choose(random)
+        if isinstance(actor, Actor):
+            actor.tags = tags or ()
         self._sound = False
-        result = core.run(actor, isinstance(actor, Actor), **limits)
+        result = core.run(actor, isinstance(actor, Actor), constants, **limits)
         self._sound = True
         self.stats = Stats(result["steps"], result["returns"], result["lengths"], result["info"])
         return result

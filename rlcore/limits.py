@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -49,6 +50,12 @@ def require_memory(what: str, needed: int) -> None:
             f"{what} needs {needed:,} bytes ({needed / 2**30:.1f} GiB), "
             f"but only {available / 2**30:.1f} GiB of memory is available"
         )
+
+
+def require_disk(what: str, needed: int, folder: str | os.PathLike[str]) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise Error(f"{what} needs {needed:,} bytes, but {folder} has only {free:,} free")
 
 
 @functools.cache

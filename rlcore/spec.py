@@ -69,8 +69,8 @@ def integer_bounds(space: Space) -> tuple[Any, Any] | None:
     return None
 
 
-def core_layout(name: str, space: Space | dict[str, Space], floats: _core.Floats) -> _core.Layout:
-    """The extension's form of a space. `name` is what its errors call the value."""
+def core_layout(name: str, space: Nest, floats: _core.Floats) -> _core.Layout:
+    """The extension's form of a space, or a nest of leaf spaces. `name` is what errors call it."""
 
     def describe(nest: Nest, path: str) -> Nest:
         if isinstance(nest, dict):
@@ -83,7 +83,7 @@ def core_layout(name: str, space: Space | dict[str, Space], floats: _core.Floats
         return _core.Leaf(path, dtype.num, nest.shape, floats, low, high)
 
     return _core.Layout(
-        name, describe(space if isinstance(space, dict) else leaf_spaces(space), name)
+        name, describe(space if isinstance(space, dict | tuple) else leaf_spaces(space), name)
     )
 
 

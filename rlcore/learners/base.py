@@ -51,16 +51,12 @@ class Config:
             raise TypeError(f"hidden is {self.hidden!r}, expected widths such as (64, 64)")
         object.__setattr__(self, "hidden", tuple(checks.integer("hidden", w) for w in self.hidden))
         checks.one_of("activation", self.activation, ACTIVATIONS)
-        self._check(checks.integer, "num_envs", "horizon", "batch_size", "eval_episodes")
-        self._check(checks.positive, "lr", "max_grad_norm")
-        self._check(checks.fraction, "gamma")
-        self._check(checks.flag, "normalize_obs", "anneal_lr")
+        checks.fields(self, checks.integer, "num_envs", "horizon", "batch_size", "eval_episodes")
+        checks.fields(self, checks.positive, "lr", "max_grad_norm")
+        checks.fields(self, checks.fraction, "gamma")
+        checks.fields(self, checks.flag, "normalize_obs", "anneal_lr")
         if self.eval_every is not None:
             checks.integer("eval_every", self.eval_every, 0)
-
-    def _check(self, check: Any, *names: str) -> None:
-        for name in names:
-            object.__setattr__(self, name, check(name, getattr(self, name)))
 
 
 @dataclass(frozen=True)

@@ -62,11 +62,17 @@ class DQNConfig(base.Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check(checks.flag, "double", "dueling")
-        self._check(checks.integer, "target_period", "capacity", "n_step")
-        self._check(checks.positive, "steps_per_update")
-        self._check(
-            checks.fraction, "alpha", "beta", "epsilon_start", "epsilon_end", "epsilon_fraction"
+        checks.fields(self, checks.flag, "double", "dueling")
+        checks.fields(self, checks.integer, "target_period", "capacity", "n_step")
+        checks.fields(self, checks.positive, "steps_per_update")
+        checks.fields(
+            self,
+            checks.fraction,
+            "alpha",
+            "beta",
+            "epsilon_start",
+            "epsilon_end",
+            "epsilon_fraction",
         )
         checks.number("hold", self.hold, 1)
         checks.integer("warm_up", self.warm_up, 0)

@@ -36,10 +36,10 @@ class PPOConfig(base.Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check(checks.integer, "epochs")
-        self._check(checks.fraction, "lam")
-        self._check(checks.positive, "clip", "initial_std")
-        self._check(checks.number, "value_weight", "entropy_weight")
+        checks.fields(self, checks.integer, "epochs")
+        checks.fields(self, checks.fraction, "lam")
+        checks.fields(self, checks.positive, "clip", "initial_std")
+        checks.fields(self, checks.number, "value_weight", "entropy_weight")
 
 
 class PPO(base.Learner):

@@ -1,29 +1,47 @@
 """The replay buffer."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from multiprocessing import reduction
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlcore import _core, checks, limits, seeding
-from rlcore.batch import Batch, Sample
-from rlcore.nest import Nest, map_leaves
-from rlcore.replay.prioritized import Prioritized
-from rlcore.spec import Spec, action_layout, obs_layout
+from rlcore.batch import Batch, Recorded, Sample
+from rlcore.files import PathLike
+from rlcore.nest import Nest, map_leaves, take
+from rlcore.replay import saving
+from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
+from rlcore.replay.settings import TRANSITION, Settings
+from rlcore.spec import Spec
 
 if TYPE_CHECKING:
     from rlcore.envs import Step
 
-_TRANSITION = ("obs", "action", "reward", "terminated", "truncated", "next_obs")
+Ids: TypeAlias = Sequence[int] | NDArray[Any] | None
+Tags: TypeAlias = Mapping[str, ArrayLike] | None
 
 
 class ReplayBuffer:
     """A ring of transitions that stores each observation once, and drops the oldest first.
 
-    `capacity` counts slots over all envs: a transition takes one, and an episode's final
-    observation one more. Each of `spec.num_envs` streams holds one env's steps in order. Samples
-    are `n_step` windows, cut short at an episode's end and at a stream's newest step.
+    Each of `spec.num_envs` streams holds one env's steps in order. Threads may share a buffer, and
+    passed as an argument to a `multiprocessing` process it is the same buffer there.
+
+    Args:
+        capacity: Slots over all streams. A transition takes one, and an episode's final
+            observation one more.
+        n_step: Samples are windows of this many steps, cut short at an episode's end and at a
+            stream's newest step.
+        sampler: None samples uniformly.
+        sequences: Sample sequences in place of single steps.
+        frame_stack: How many frames the first axis of an observation has, so that each is stored
+            once; or that number for each stacked key of a Dict.
+        fields: Extra values for each step, by name.
+        backing: A folder in which an unnamed file holds the buffer, which may then exceed memory.
     """
 
     def __init__(
@@ -34,28 +52,26 @@ class ReplayBuffer:
         n_step: int = 1,
         gamma: float = 0.99,
         sampler: Prioritized | None = None,
+        sequences: Sequences | None = None,
+        frame_stack: int | Mapping[str, int] = 1,
+        fields: Mapping[str, Field] | None = None,
+        rate_limit: RateLimit | None = None,
+        backing: PathLike | None = None,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(spec, Spec):
-            raise TypeError(f"spec is {spec!r}, expected a Spec such as envs.spec")
-        if not isinstance(sampler, Prioritized | None):
-            raise TypeError(f"sampler is {sampler!r}, expected Prioritized(...) or None")
-        self.capacity = checks.integer("capacity", capacity, 1, 2**31 - 1)
-        self.spec, self.sampler = spec, sampler
-        self.n_step = checks.integer("n_step", n_step, 1, 2**31 - 1)
-        self.gamma = checks.number("gamma", gamma, 0, 1)
-
-        obs, action = obs_layout(spec), action_layout(spec)
-        shape = _core.BufferShape(self.capacity, spec.num_envs, obs, action)
-        shape.n_step, shape.gamma = self.n_step, self.gamma
-        if sampler is not None:
-            shape.prioritized, shape.alpha, shape.epsilon = True, sampler.alpha, sampler.eps
-            shape.weigh_by_buffer = sampler.normalize == "buffer"
-        self.nbytes = shape.bytes_needed
-        """The memory that the buffer takes once it is full."""
-        limits.require_memory(f"a buffer of capacity {capacity:,}", self.nbytes)
-        self._core = _core.Buffer(shape, seeding.derive(seed, "replay"))
-        self._port = _core.BufferPort(self._core, obs, obs_layout(spec, "next_obs"), action)
+        settings = Settings(
+            capacity, spec, n_step, gamma, sampler, sequences, frame_stack, fields or {}, rate_limit
+        )
+        shape, seed = settings.shape(), seeding.derive(seed, "replay")
+        if backing is None:
+            limits.require_memory(f"a buffer of capacity {capacity:,}", shape.bytes_expected)
+            self._attach(settings, _core.Memory.NEW, -1, seed)
+            return
+        limits.require_disk(f"a buffer of capacity {capacity:,}", shape.bytes_needed, backing)
+        with tempfile.TemporaryFile(dir=backing) as file:
+            # Reserved now, since running out of disk under a mapping kills the process.
+            os.posix_fallocate(file.fileno(), 0, shape.bytes_needed)
+            self._attach(settings, _core.Memory.NEW_IN_FILE, file.fileno(), seed)
 
     def add(
         self,
@@ -66,55 +82,145 @@ class ReplayBuffer:
         terminated: ArrayLike,
         truncated: ArrayLike,
         next_obs: Nest,
-        ids: Sequence[int] | NDArray[Any] | None = None,
+        ids: Ids = None,
+        state: Nest = None,
+        priorities: ArrayLike | None = None,
+        tags: Tags = None,
+        **fields: ArrayLike,
     ) -> None:
         """Append one step to each of the streams `ids`, by default all: a row each.
 
         A single stream's step may come without the leading axis. `next_obs` is the true successor,
         never the observation after a reset. An `obs` that is not the stream's last `next_obs`
-        truncates its open episode.
+        truncates its open episode. `state` is the recurrent state that the action was chosen from.
+        A declared field is given a row at a time as a keyword, or for all rows in `tags`.
         """
-        fields = (obs, action, reward, terminated, truncated, next_obs)
+        steps = (obs, action, reward, terminated, truncated, next_obs)
         if np.ndim(reward) == 0:
-            fields = map_leaves(lambda leaf: [leaf], fields)
-        self._port.add(fields, ids, None, None)
+            steps, fields, state, priorities = map_leaves(
+                lambda leaf: None if leaf is None else [leaf], (steps, fields, state, priorities)
+            )
+        self._port.add(
+            steps, fields, self._constants(tags, fields, state), state, priorities, ids, None, None
+        )
 
-    def add_step(self, obs: Nest, action: Nest, step: "Step") -> None:
-        """Append what a pool returned when it was given `action` in `obs`."""
-        fields = (obs, action, step.reward, step.terminated, step.truncated, step.final_obs)
-        self._port.add(fields, step.ids, step._after_reset, step.restarted)
+    def add_step(
+        self,
+        obs: Nest,
+        action: Nest,
+        step: "Step",
+        *,
+        ids: Ids = None,
+        state: Nest = None,
+        priorities: ArrayLike | None = None,
+        tags: Tags = None,
+        **fields: ArrayLike,
+    ) -> None:
+        """Append what a pool returned for `action` in `obs`, to the streams `ids` or `step.ids`."""
+        steps = (obs, action, step.reward, step.terminated, step.truncated, step.final_obs)
+        streams, constants = step.ids if ids is None else ids, self._constants(tags, fields, state)
+        self._port.add(
+            steps, fields, constants, state, priorities, streams, step._after_reset, step.restarted
+        )
 
-    def add_episode(self, episode: Batch) -> None:
-        """Append consecutive steps with the fields of `add`, leaving the streams' episodes open.
+    def add_episode(
+        self,
+        episode: Batch | Mapping[str, Nest],
+        *,
+        priorities: ArrayLike | None = None,
+        tags: Tags = None,
+    ) -> None:
+        """Append consecutive steps, named as in `add`, leaving the streams' episodes open.
 
         The last step counts as truncated unless it terminated.
         """
-        if missing := [name for name in _TRANSITION if name not in episode]:
+        fields = dict(episode.items())
+        if missing := [name for name in TRANSITION if name not in fields]:
             raise ValueError(f"episode lacks {', '.join(missing)}")
-        self._port.add_episode(tuple(episode[name] for name in _TRANSITION), len(episode["reward"]))
+        steps, state = tuple(fields.pop(name) for name in TRANSITION), fields.pop("state", None)
+        if isinstance(episode, Recorded):
+            fields = {
+                name: rows
+                for name, rows in fields.items()
+                if name in self.fields and name not in (tags or ())
+            }
+        self._port.add_episodes(
+            steps, fields, self._constants(tags, fields, state), state, priorities, len(steps[2])
+        )
 
-    def sample(self, batch_size: int, *, beta: float | None = None) -> Sample:
-        """Draw windows with replacement. `beta` overrides the sampler's.
+    def sample(
+        self, batch_size: int, *, recent: int | None = None, beta: float | None = None
+    ) -> Sample:
+        """Draw with replacement, from only the `recent` newest steps if that is given.
 
-        The fields are obs, action, reward (the window's discounted sum), next_obs, terminated,
-        discount (gamma^m for m steps, or 0 after termination), weight and key.
+        The batch has obs, action, reward (the window's discounted sum), next_obs, terminated,
+        discount (gamma^m for m steps, or 0 after termination), weight, key and the declared fields.
+        Sequences have a time axis; docs/replay.md gives their form. `beta` overrides the sampler's.
         """
         count = checks.integer("batch_size", batch_size, 1, 2**31 - 1)
-        if beta is not None:
-            beta = checks.number("beta", beta, 0, 1)
-        elif self.sampler is not None:
-            beta = self.sampler.beta
-        sample = Sample.unchecked(self._port.sample(count, beta or 0.0), (count,))
-        sample.gamma = self.gamma
-        return sample
+        newest = (
+            0 if recent is None else -(-checks.integer("recent", recent, 1, 2**62) // self._stride)
+        )
+        exponent = -1.0 if beta is None else checks.fraction("beta", beta)
+        return self._as_sample(self._port.sample(count, newest, exponent), count)
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities, such as |TD error|, of sampled rows that are still stored."""
         self._port.update_priorities(keys, priorities)
 
+    def epoch(self, batch_size: int, *, seed: int | None = None) -> Iterator[Sample]:
+        """Everything stored now, once each and shuffled, in batches as `sample` gives them.
+
+        The last may be smaller. Weights are 1, and rows overwritten meanwhile are left out.
+        """
+        count = checks.integer("batch_size", batch_size)
+        keys = self._core.keys()
+        shuffling = self._core.draw() if seed is None else seeding.derive(seed, "epoch")
+        np.random.default_rng(shuffling).shuffle(keys)
+        for start in range(0, len(keys), count):
+            fields, found = self._port.read(keys[start : start + count])
+            if found:
+                yield self._as_sample(take(fields, slice(found)), found)
+
+    def episodes(self, *, partial: bool = False) -> Iterator[Batch]:
+        """The whole episodes that are stored, oldest first, as `add_episode` takes them.
+
+        With `partial`, also what there is of those that are open or partly overwritten.
+        """
+        for start, steps, whole in self._core.chains():
+            if (whole or partial) and (found := self._port.read_chain(start, steps)):
+                fields, terminated = found
+                last, obs = np.arange(steps) == steps - 1, fields["obs"]
+                fields |= {
+                    "obs": take(obs, slice(-1)),
+                    "next_obs": map_leaves(lambda x: x[1:].copy(), obs),
+                }
+                yield Batch(fields, terminated=last & terminated, truncated=last & (not terminated))
+
+    def clear(self) -> None:
+        """Drop everything. Keys from before count as overwritten, and schedules start again."""
+        self._core.clear()
+
+    def save(self, path: PathLike) -> None:
+        """Write the buffer to one file, which replaces `path` only once it is complete."""
+        saving.save(self._settings, self._core, path)
+
+    @classmethod
+    def load(cls, path: PathLike, *, backing: PathLike | None = None) -> Self:
+        """The buffer as it was saved: it goes on to give the same samples."""
+        with saving.opened(path) as saved:
+            buffer = cls(**vars(saved.settings), backing=backing)
+            saved.restore(buffer._core)
+        return buffer
+
     def __len__(self) -> int:
         """The number of transitions stored."""
         return self._core.counts().size
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the buffer takes once it is full."""
+        return self._settings.shape().bytes_expected
 
     @property
     def interruptions(self) -> int:
@@ -125,3 +231,58 @@ class ReplayBuffer:
     def dropped_updates(self) -> int:
         """How many priority updates came after their row had been overwritten."""
         return self._core.counts().dropped_updates
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a ReplayBuffer can be passed to a multiprocessing process, or copied with save and load, but not pickled"
+        )
+
+    def __init_subclass__(cls) -> None:
+        reduction.register(cls, _share)
+
+    def _attach(self, settings: Settings, memory: _core.Memory, descriptor: int, seed: int) -> None:
+        self._settings = settings
+        self.capacity, self.spec, self.fields = settings.capacity, settings.spec, settings.fields
+        self.n_step, self.gamma = settings.n_step, settings.gamma
+        self.sampler, self.sequences = settings.sampler, settings.sequences
+        self._stride = (settings.sequences and settings.sequences.stride) or 1
+        self._defaults = {name: field.default for name, field in settings.fields.items()}
+        self._core, self._port = settings.build(memory, descriptor, seed)
+
+    def _constants(
+        self, tags: Tags, fields: Mapping[str, Any], state: Nest = None
+    ) -> dict[str, Any]:
+        """The value of each field in rows that are given none. Refuses what is not declared."""
+        if state is not None and (self.sequences is None or self.sequences.state is None):
+            raise ValueError("state is given, but the buffer has no Sequences(state=...) for it")
+        if not tags and not fields:
+            return self._defaults
+        for name in (*fields, *(tags or ())):
+            if name not in self._defaults:
+                raise ValueError(
+                    f"{name!r} is not a field of this buffer; declare it with fields={{{name!r}: rlcore.Field(...)}}"
+                )
+            if name in fields and name in (tags or ()):
+                raise ValueError(f"{name!r} is given both for each row and in tags")
+        return self._defaults | dict(tags or {})
+
+    def _as_sample(self, fields: dict[str, Nest], count: int) -> Sample:
+        sample = Sample.unchecked(fields, (count,))
+        sample.gamma = self.gamma
+        return sample
+
+
+def _share(buffer: ReplayBuffer) -> tuple[Any, ...]:
+    return _join, (type(buffer), buffer._settings, reduction.DupFd(buffer._core.descriptor))
+
+
+def _join(kind: type[ReplayBuffer], settings: Settings, handle: Any) -> ReplayBuffer:
+    buffer, descriptor = kind.__new__(kind), handle.detach()
+    try:
+        buffer._attach(settings, _core.Memory.EXISTING, descriptor, 0)
+    finally:
+        os.close(descriptor)
+    return buffer
+
+
+reduction.register(ReplayBuffer, _share)

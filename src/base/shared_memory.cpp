@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <random>
+#include <stdexcept>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -44,11 +45,13 @@ SharedMemory SharedMemory::create(size_t bytes) {
   return memory;
 }
 
-SharedMemory SharedMemory::attach(int descriptor) {
+SharedMemory SharedMemory::attach(int descriptor, size_t bytes) {
   SharedMemory memory(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
   struct stat status;
   if (fstat(memory.descriptor_, &status) != 0) fail("reading the size of shared memory");
-  memory.map(static_cast<size_t>(status.st_size));
+  if (static_cast<size_t>(status.st_size) != bytes)
+    throw std::invalid_argument("the shared memory is not of the size expected");
+  memory.map(bytes);
   return memory;
 }
 

@@ -12,8 +12,8 @@ class SharedMemory {
  public:
   // Zeroed. Pages are committed as they are touched, so the caller checks that `bytes` will fit.
   static SharedMemory create(size_t bytes);
-  // Maps all of an existing one. The caller keeps its own descriptor.
-  static SharedMemory attach(int descriptor);
+  // Maps an existing one, or a file, which must be of this size. The caller keeps its descriptor.
+  static SharedMemory attach(int descriptor, size_t bytes);
 
   SharedMemory(SharedMemory&& other) noexcept;
   ~SharedMemory();

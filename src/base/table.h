@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -13,26 +14,30 @@ inline constexpr size_t kCacheLine = 64;
 
 constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
+inline size_t sum(std::span<const size_t> sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), size_t{0});
+}
+
 // Distinct env indices.
 using Ids = std::span<const int64_t>;
 
 // memcpy, without the call for the sizes of scalars and small observations.
-inline void copy_bytes(std::byte* to, const std::byte* from, size_t bytes) {
-  switch (bytes) {
-    case 1:
-      std::memcpy(to, from, 1);
-      break;
-    case 4:
-      std::memcpy(to, from, 4);
-      break;
-    case 8:
-      std::memcpy(to, from, 8);
-      break;
-    case 16:
-      std::memcpy(to, from, 16);
-      break;
-    default:
-      std::memcpy(to, from, bytes);
+[[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from, size_t bytes) {
+  if (bytes >= 16 && bytes <= 128) {
+    for (size_t at = 0; at + 16 < bytes; at += 16) {
+      std::memcpy(to + at, from + at, 16);
+      // Keeps the compiler from turning this loop back into a call.
+      asm volatile("");
+    }
+    std::memcpy(to + bytes - 16, from + bytes - 16, 16);
+  } else if (bytes == 8) {
+    std::memcpy(to, from, 8);
+  } else if (bytes == 4) {
+    std::memcpy(to, from, 4);
+  } else if (bytes == 1) {
+    *to = *from;
+  } else {
+    std::memcpy(to, from, bytes);
   }
 }
 

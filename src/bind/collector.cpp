@@ -1,6 +1,7 @@
 #include "collect/collector.h"
 
 #include "bind/bind.h"
+#include "python/buffer_port.h"
 #include "python/stepper.h"
 
 namespace rlcore {
@@ -8,21 +9,38 @@ namespace {
 
 class PythonActor : public Actor {
  public:
-  // `policy` is called with a whole Step, or with only the observations.
-  PythonActor(py::handle policy, bool takes_step, const StepFormat& format)
-      : policy_(policy), takes_step_(takes_step), format_(format) {}
+  // `policy` maps observations to actions or, if it `takes_step`, a Step to actions, the fields
+  // that it has for the buffer, and the state that it acted from. Other fields come from
+  // `constants`.
+  PythonActor(py::handle policy, bool takes_step, py::dict constants, const StepFormat& format,
+              const BufferPort* buffer)
+      : policy_(policy),
+        takes_step_(takes_step),
+        constants_(std::move(constants)),
+        format_(format),
+        buffer_(buffer) {}
 
   // The policy gets copies, so nothing that it does to them reaches storage.
-  void act(Ids ids, const Results& latest, Columns actions) override {
-    const py::object input =
-        takes_step_ ? format_.gather(latest, ids) : format_.obs().gather(latest.obs(), ids);
-    scatter_rows(actions, format_.checked_actions(call(policy_, input), ids).columns, ids);
+  void act(Ids ids, const Results& latest, Columns actions, Columns extras) override {
+    py::object action, fields = no_fields_, state = py::none();
+    if (takes_step_) {
+      const py::tuple result = call(policy_, format_.gather(latest, ids));
+      action = result[0], fields = result[1], state = result[2];
+    } else {
+      action = call(policy_, format_.obs().gather(latest.obs(), ids));
+    }
+    scatter_rows(actions, format_.checked_actions(action, ids).columns, ids);
+    if (extras.empty()) return;
+    const HeldColumns held = buffer_->extras(fields, constants_, state, ids.size());
+    for (size_t k = 0; k < ids.size(); ++k) copy_row(extras, ids[k], held.columns, k);
   }
 
  private:
   py::handle policy_;
   bool takes_step_;
+  py::dict constants_, no_fields_;
   const StepFormat& format_;
+  const BufferPort* buffer_;
 };
 
 // An array that takes over the bytes.
@@ -55,8 +73,14 @@ py::dict to_arrays(Tape& tape, const StepFormat& format) {
 
 class CollectorPort {
  public:
-  CollectorPort(Stepper& envs, Buffer* buffer, size_t wait_num, bool overlap, bool envs_report)
-      : format_(envs.format()), collector_(envs.pool(), buffer, {wait_num, overlap}, envs_report) {}
+  CollectorPort(Stepper& envs, BufferPort* buffer, py::handle streams, size_t wait_num,
+                bool overlap, bool envs_report)
+      : format_(envs.format()),
+        buffer_(buffer),
+        collector_(
+            envs.pool(), buffer ? &buffer->buffer() : nullptr,
+            buffer ? parse_ids(streams, buffer->buffer().shape().streams) : std::vector<int64_t>(),
+            {wait_num, overlap}, envs_report) {}
 
   Collector& collector() { return collector_; }
   void adopt_envs(py::handle ids) { collector_.adopt(parse_ids(ids, format_.shape().envs)); }
@@ -70,7 +94,7 @@ class CollectorPort {
   }
 
   // With `tape_rows`, which need only be an estimate, the result has the transitions too.
-  py::dict run(py::handle policy, bool takes_step, std::optional<int64_t> steps,
+  py::dict run(py::handle policy, bool takes_step, py::dict constants, std::optional<int64_t> steps,
                std::optional<int64_t> steps_per_env, std::optional<std::vector<int64_t>> episodes,
                bool heed_reports, std::optional<size_t> tape_rows) {
     if (running_) throw UsageError("the collector is already running");
@@ -78,7 +102,7 @@ class CollectorPort {
     Limits limits{steps.value_or(kUnlimited), steps_per_env.value_or(kUnlimited),
                   episodes.value_or(std::vector(envs, kUnlimited)), heed_reports};
     if (limits.episodes.size() != envs) throw py::value_error("expected one quota per env");
-    PythonActor actor(policy, takes_step, format_);
+    PythonActor actor(policy, takes_step, std::move(constants), format_, buffer_);
     std::optional<Tape> tape(tape_rows);
 
     py::dict result;
@@ -101,6 +125,7 @@ class CollectorPort {
 
  private:
   const StepFormat& format_;
+  const BufferPort* buffer_;
   Collector collector_;
   bool running_ = false;
 };
@@ -109,15 +134,15 @@ class CollectorPort {
 
 void bind_collector(py::module_& module) {
   py::class_<CollectorPort>(module, "Collector")
-      .def(py::init<Stepper&, Buffer*, size_t, bool, bool>(), py::keep_alive<1, 2>(),
-           py::keep_alive<1, 3>())
+      .def(py::init<Stepper&, BufferPort*, py::handle, size_t, bool, bool>(),
+           py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
       .def_property_readonly(
           "in_step_with_pool",
           [](CollectorPort& port) { return port.collector().in_step_with_pool(); })
       .def("drain", [](CollectorPort& port) { port.collector().drain(); })
       .def("adopt", &CollectorPort::adopt_envs)
       .def("mid_episode", &CollectorPort::mid_episode)
-      .def("run", &CollectorPort::run, "policy"_a, "takes_step"_a, py::kw_only(),
+      .def("run", &CollectorPort::run, "policy"_a, "takes_step"_a, "constants"_a, py::kw_only(),
            "steps"_a = py::none(), "steps_per_env"_a = py::none(), "episodes"_a = py::none(),
            "heed_reports"_a = true, "tape_rows"_a = py::none());
 }

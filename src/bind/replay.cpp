@@ -1,164 +1,168 @@
-#include <numeric>
-
 #include "bind/bind.h"
-#include "python/step_format.h"
-#include "replay/buffer.h"
+#include "python/buffer_port.h"
+#include "replay/priority.h"
 
 namespace rlcore {
 namespace {
 
-// Transitions from Python, checked, and alive as long as this is.
-struct CheckedRows {
-  Transitions view() const {
-    return {obs.columns,
-            action.columns,
-            next_obs.columns,
-            next_obs.columns,
-            reinterpret_cast<double*>(data_of(reward)),
-            reinterpret_cast<bool*>(data_of(terminated)),
-            reinterpret_cast<bool*>(data_of(truncated))};
-  }
+constexpr size_t kLargestCount = INT32_MAX;
+constexpr size_t kLargestRow = size_t{1} << 32;
 
-  HeldColumns obs, action, next_obs;
-  py::object reward, terminated, truncated;
-};
+// Refuses what would make any later size overflow, or any loop endless.
+const BufferShape& sound(const BufferShape& shape) {
+  bool holds =
+      shape.stacked.size() == shape.obs.size() && shape.stride <= shape.length &&
+      shape.burn_in <= kLargestCount &&
+      (shape.sequences || (shape.length == 1 && shape.burn_in == 0 && shape.state.empty())) &&
+      shape.beta_steps > 0 && (!shape.prioritized || shape.epsilon > 0);
+  for (size_t count :
+       {shape.capacity, shape.streams, shape.frames, shape.length, shape.stride, shape.n_step})
+    holds &= count >= 1 && count <= kLargestCount;
+  holds = holds && shape.slots() <= kLargestCount &&
+          sum(shape.obs) + sum(shape.action) + sum(shape.fields) + sum(shape.state) < kLargestRow;
+  if (!holds) throw py::value_error("a buffer has fewer than 2^31 slots, each of less than 4 GiB");
+  return shape;
+}
 
-// Checks what goes into a Buffer, and allocates what comes out.
-class BufferPort {
- public:
-  BufferPort(Buffer& buffer, Layout obs, Layout next_obs, Layout action)
-      : buffer_(buffer),
-        obs_(std::move(obs)),
-        next_obs_(std::move(next_obs)),
-        action_(std::move(action)),
-        all_(buffer.shape().streams) {
-    const BufferShape& shape = buffer.shape();
-    if (obs_.row_bytes() != shape.obs || next_obs_.row_bytes() != shape.obs ||
-        action_.row_bytes() != shape.action) {
-      throw py::value_error("the spaces do not match the buffer's rows");
-    }
-    std::iota(all_.begin(), all_.end(), 0);
-  }
-
-  // `fields` is obs, action, reward, terminated, truncated and next_obs. Rows marked in `cut`
-  // truncate their stream first, and those in `lost` do nothing else; either may be None.
-  void add(const py::tuple& fields, py::handle chosen, py::handle cut, py::handle lost) {
-    const std::vector<int64_t> subset =
-        chosen.is_none() ? std::vector<int64_t>() : parse_ids(chosen, all_.size());
-    const Ids ids = chosen.is_none() ? Ids(all_) : Ids(subset);
-    const CheckedRows rows = check(fields, ids.size());
-    if (cut.is_none() && lost.is_none())
-      return buffer_.add(ids, Ids(all_).first(ids.size()), rows.view());
-
-    const std::vector<bool> is_cut = mask(cut, ids.size()), is_lost = mask(lost, ids.size());
-    std::vector<int64_t> truncated, kept_ids, kept_rows;
-    for (size_t row = 0; row < ids.size(); ++row) {
-      if (is_cut[row] || is_lost[row]) truncated.push_back(ids[row]);
-      if (is_lost[row]) continue;
-      kept_ids.push_back(ids[row]);
-      kept_rows.push_back(static_cast<int64_t>(row));
-    }
-    buffer_.add(kept_ids, kept_rows, rows.view(), truncated);
-  }
-
-  void add_episode(const py::tuple& fields, size_t steps) {
-    buffer_.add_episode(steps, check(fields, steps).view());
-  }
-
-  py::dict sample(size_t count, double beta) {
-    static const Leaf kFloat("", NPY_FLOAT32), kFlag("", NPY_BOOL), kKey("", NPY_INT64);
-    std::vector<Column> obs, action, next_obs;
-    py::dict batch;
-    const auto add = [&]<class T>(size_t name, const Leaf& leaf, T*& data) {
-      const py::object array = leaf.allocate(static_cast<int64_t>(count));
-      batch[names_[name]] = array;
-      data = reinterpret_cast<T*>(data_of(array));
-    };
-    batch[names_[0]] = obs_.allocate(count, obs);
-    batch[names_[1]] = action_.allocate(count, action);
-    batch[names_[2]] = obs_.allocate(count, next_obs);
-    SampleRows rows{obs, action, next_obs, nullptr, nullptr, nullptr, nullptr, nullptr};
-    add(3, kFloat, rows.reward);
-    add(4, kFlag, rows.terminated);
-    add(5, kFloat, rows.discount);
-    add(6, kFloat, rows.weight);
-    add(7, kKey, rows.key);
-    buffer_.sample(count, beta, rows);
-    return batch;
-  }
-
-  void update_priorities(py::handle keys, py::handle priorities) {
-    static const Leaf kKeys("keys", NPY_INT64), kPriorities("priorities", NPY_FLOAT64);
-    const size_t count = py::len(keys);
-    const py::object key_array = kKeys.checked(keys, static_cast<int64_t>(count));
-    const py::object priority_array = kPriorities.checked(priorities, static_cast<int64_t>(count));
-    buffer_.update_priorities({reinterpret_cast<Serial*>(data_of(key_array)), count},
-                              {reinterpret_cast<double*>(data_of(priority_array)), count});
-  }
-
- private:
-  CheckedRows check(const py::tuple& fields, size_t rows) const {
-    const ScalarLeaves& scalars = scalar_leaves();
-    const auto count = static_cast<int64_t>(rows);
-    try {
-      return {obs_.checked(fields[0], rows),
-              action_.checked(fields[1], rows),
-              next_obs_.checked(fields[5], rows),
-              scalars.reward.checked(fields[2], count),
-              scalars.terminated.checked(fields[3], count),
-              scalars.truncated.checked(fields[4], count)};
-    } catch (const BadValue& error) {
-      if (error.row < 0) throw;
-      throw BadValue("row " + std::to_string(error.row) + ": " + error.what(), error.row);
-    }
-  }
-
-  static std::vector<bool> mask(py::handle flags, size_t rows) {
-    if (flags.is_none()) return std::vector<bool>(rows);
-    const py::object array = scalar_leaves().restarted.checked(flags, static_cast<int64_t>(rows));
-    const auto* set = reinterpret_cast<const bool*>(data_of(array));
-    return std::vector<bool>(set, set + rows);
-  }
-
-  Buffer& buffer_;
-  Layout obs_, next_obs_, action_;
-  std::vector<int64_t> all_;
-  std::array<py::object, 8> names_{intern("obs"),    intern("action"),     intern("next_obs"),
-                                   intern("reward"), intern("terminated"), intern("discount"),
-                                   intern("weight"), intern("key")};
-};
-
-}  // namespace
-
-void bind_replay(py::module_& module) {
+void bind_shape(py::module_& module) {
   py::class_<BufferShape>(module, "BufferShape")
-      .def(py::init([](size_t capacity, size_t streams, const Layout& obs, const Layout& action) {
-        if (capacity == 0 || streams == 0 || capacity > INT32_MAX || streams > INT32_MAX) {
-          throw py::value_error("capacity is " + std::to_string(capacity) +
-                                ", expected 1 to 2^31 - 1");
-        }
-        return BufferShape{capacity, streams, obs.row_bytes(), action.row_bytes()};
-      }))
+      .def(py::init(
+          [](const Layout& obs, const Layout& action, const Layout& fields, const Layout& state) {
+            BufferShape shape;
+            shape.obs = obs.row_bytes();
+            shape.action = action.row_bytes();
+            shape.fields = fields.row_bytes();
+            shape.state = state.row_bytes();
+            return shape;
+          }))
+      .def_readwrite("capacity", &BufferShape::capacity)
+      .def_readwrite("streams", &BufferShape::streams)
+      .def_readwrite("stacked", &BufferShape::stacked)
+      .def_readwrite("frames", &BufferShape::frames)
+      .def_readwrite("sequences", &BufferShape::sequences)
+      .def_readwrite("burn_in", &BufferShape::burn_in)
+      .def_readwrite("length", &BufferShape::length)
+      .def_readwrite("stride", &BufferShape::stride)
       .def_readwrite("n_step", &BufferShape::n_step)
       .def_readwrite("gamma", &BufferShape::gamma)
       .def_readwrite("prioritized", &BufferShape::prioritized)
       .def_readwrite("alpha", &BufferShape::alpha)
       .def_readwrite("epsilon", &BufferShape::epsilon)
       .def_readwrite("weigh_by_buffer", &BufferShape::weigh_by_buffer)
-      .def_property_readonly("bytes_needed", &Buffer::bytes_needed);
+      .def_readwrite("beta_start", &BufferShape::beta_start)
+      .def_readwrite("beta_end", &BufferShape::beta_end)
+      .def_readwrite("beta_steps", &BufferShape::beta_steps)
+      .def_readwrite("samples_per_insert", &BufferShape::samples_per_insert)
+      .def_readwrite("warm_up", &BufferShape::warm_up)
+      .def_readwrite("slack", &BufferShape::slack)
+      .def_readwrite("timeout", &BufferShape::timeout)
+      .def_property_readonly(
+          "bytes_needed",
+          [](const BufferShape& shape) { return Store::bytes_needed(sound(shape)); })
+      .def_property_readonly("bytes_expected", [](const BufferShape& shape) {
+        return Store::bytes_expected(sound(shape));
+      });
+}
+
+// Calls visit(name, member) for each counter that a saved buffer has.
+template <class Visit>
+void each_counter(Counters& counters, Visit visit) {
+  visit("oldest", counters.oldest);
+  visit("end", counters.end);
+  visit("seed", counters.seed);
+  visit("draws", counters.draws);
+  visit("added", counters.added);
+  visit("sampled", counters.sampled);
+  visit("interruptions", counters.interruptions);
+  visit("dropped_updates", counters.dropped_updates);
+  visit("largest_mass", counters.largest_mass);
+  visit("states", counters.states);
+}
+
+// Calls `use` with views that are released afterwards, so that none can outlive the lock.
+template <class Use>
+void with_sections(const Store& store, Use use) {
+  py::list views;
+  for (std::span<std::byte> section : store.sections()) {
+    static std::byte nothing;
+    views.append(py::memoryview::from_memory(section.empty() ? &nothing : section.data(),
+                                             static_cast<Py_ssize_t>(section.size())));
+  }
+  use(views);
+  for (py::handle view : views) view.attr("release")();
+}
+
+void save(Buffer& buffer, py::handle write) {
+  buffer.with_store([&](Store& store) {
+    py::dict counters;
+    each_counter(store.counters(), [&](const char* name, auto value) { counters[name] = value; });
+    with_sections(store, [&](const py::list& views) { write(counters, views); });
+  });
+}
+
+// After an error the buffer is empty.
+void restore(Buffer& buffer, const py::dict& saved, py::handle read) {
+  Counters counters{};
+  each_counter(counters,
+               [&]<class T>(const char* name, T& value) { value = saved[name].cast<T>(); });
+  buffer.with_store([&](Store& store) {
+    const Counters before = store.counters();
+    try {
+      store.wipe(before);
+      store.prepare(counters);
+      with_sections(store, read);
+      store.accept();
+    } catch (...) {
+      store.wipe(before);
+      throw;
+    }
+  });
+}
+
+}  // namespace
+
+void bind_replay(py::module_& module) {
+  bind_shape(module);
+  module.attr("largest_priority") = kLargestPriority;
   py::class_<BufferCounts>(module, "BufferCounts")
       .def_readonly("size", &BufferCounts::size)
+      .def_readonly("items", &BufferCounts::items)
       .def_readonly("added", &BufferCounts::added)
+      .def_readonly("sampled", &BufferCounts::sampled)
       .def_readonly("interruptions", &BufferCounts::interruptions)
-      .def_readonly("dropped_updates", &BufferCounts::dropped_updates);
+      .def_readonly("dropped_updates", &BufferCounts::dropped_updates)
+      .def_readonly("total_mass", &BufferCounts::total_mass);
+  py::enum_<Store::Memory>(module, "Memory")
+      .value("NEW", Store::Memory::kNew)
+      .value("NEW_IN_FILE", Store::Memory::kNewInFile)
+      .value("EXISTING", Store::Memory::kExisting);
   py::class_<Buffer>(module, "Buffer")
-      .def(py::init<BufferShape, uint64_t>())
-      .def("counts", &Buffer::counts);
+      .def(py::init(
+          [](const BufferShape& shape, Store::Memory memory, int descriptor, uint64_t seed) {
+            return std::make_unique<Buffer>(sound(shape), memory, descriptor, seed);
+          }))
+      .def_property_readonly("descriptor", &Buffer::descriptor)
+      .def("counts", &Buffer::counts)
+      .def("clear", &Buffer::clear)
+      .def("draw", &Buffer::draw)
+      .def("keys", [](Buffer& buffer) { return to_array<Serial>(buffer.keys(), NPY_INT64); })
+      .def("chains",
+           [](Buffer& buffer) {
+             py::list chains;
+             for (const Chain& chain : buffer.chains())
+               chains.append(py::make_tuple(chain.start, chain.steps, chain.whole));
+             return chains;
+           })
+      .def("save", save)
+      .def("restore", restore);
   py::class_<BufferPort>(module, "BufferPort")
-      .def(py::init<Buffer&, Layout, Layout, Layout>(), py::keep_alive<1, 2>())
+      .def(py::init<Buffer&, Layout, Layout, Layout, Layout, Layout, py::handle>(),
+           py::keep_alive<1, 2>())
       .def("add", &BufferPort::add)
-      .def("add_episode", &BufferPort::add_episode)
+      .def("add_episodes", &BufferPort::add_episodes)
       .def("sample", &BufferPort::sample)
+      .def("read", &BufferPort::read)
+      .def("read_chain", &BufferPort::read_chain)
       .def("update_priorities", &BufferPort::update_priorities);
 }
 

@@ -4,26 +4,44 @@
 
 namespace rlcore {
 
-Collector::Collector(Pool& pool, Buffer* buffer, Pacing pacing, bool envs_report)
+namespace {
+
+std::vector<size_t> extra_rows(const Buffer* buffer) {
+  if (!buffer) return {};
+  std::vector<size_t> rows = buffer->shape().fields;
+  for (size_t bytes : buffer->shape().state) rows.push_back(bytes);
+  return rows;
+}
+
+}  // namespace
+
+Collector::Collector(Pool& pool, Buffer* buffer, std::vector<int64_t> streams, Pacing pacing,
+                     bool envs_report)
     : pool_(pool),
       buffer_(buffer),
+      streams_(std::move(streams)),
       pacing_(pacing),
       latest_(pool.shape().result_rows(), pool.shape().envs),
       incoming_(pool.shape().result_rows(), pool.shape().envs),
       actions_(pool.shape().action, pool.shape().envs),
+      extras_(extra_rows(buffer), pool.shape().envs),
       tally_(pool.shape(), envs_report),
       steps_left_(pool.shape().envs),
       newest_(pool.shape().envs, -1) {
   const PoolShape& shape = pool.shape();
   if (buffer && (buffer->shape().obs != shape.obs || buffer->shape().action != shape.action ||
-                 buffer->shape().streams < shape.envs)) {
+                 streams_.size() != shape.envs)) {
     throw std::invalid_argument("the buffer's rows do not match the pool's");
   }
 }
 
 void Collector::adopt(Ids ids) {
   use_pool([&] {
-    if (buffer_) buffer_->truncate(ids);
+    if (buffer_) {
+      cut_.clear();
+      for (int64_t env : ids) cut_.push_back(streams_[env]);
+      buffer_->truncate(cut_);
+    }
     copy_rows(latest_.columns(), pool_.board().all(), ids);
     for (int64_t env : ids) tally_.restart(env);
   });
@@ -105,7 +123,7 @@ void Collector::run_in_halves(Actor& actor) {
 
 void Collector::act(Actor& actor, Ids ids) {
   host.check_interrupt();
-  actor.act(ids, latest(), actions_.columns());
+  actor.act(ids, latest(), actions_.columns(), extras_.columns());
   if (!in_step_with_pool())
     throw UsageError("the pool was stepped or reset while its collector was running");
 }
@@ -123,14 +141,16 @@ void Collector::record_received(Ids ids) {
 
 void Collector::record(Ids ids, const Results& after) {
   if (buffer_) {
-    kept_.clear();
-    for (const int64_t& env : ids) {
+    for (auto* list : {&kept_, &kept_streams_, &cut_}) list->clear();
+    for (int64_t env : ids) {
       if (after.restarted()[env]) {
-        buffer_->truncate({&env, 1});
+        cut_.push_back(streams_[env]);
       } else {
         kept_.push_back(env);
+        kept_streams_.push_back(streams_[env]);
       }
     }
+    const size_t fields = buffer_->shape().fields.size();
     const Transitions rows{.obs = latest().obs(),
                            .action = actions_.columns(),
                            .next_obs = after.obs(),
@@ -138,8 +158,10 @@ void Collector::record(Ids ids, const Results& after) {
                            .reward = after.reward(),
                            .terminated = after.terminated(),
                            .truncated = after.truncated(),
+                           .fields = extras_.columns().first(fields),
+                           .state = extras_.columns().subspan(fields),
                            .follows = newest_.data()};
-    buffer_->add(kept_, kept_, rows);
+    buffer_->add(kept_streams_, kept_, rows, cut_);
   }
   if (tape_) {
     if (!pool_.writes_every_final()) after.complete(ids);

@@ -15,8 +15,9 @@ inline constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 class Actor {
  public:
   virtual ~Actor() = default;
-  // Writes checked actions into the rows `ids`, given those rows of `latest`.
-  virtual void act(Ids ids, const Results& latest, Columns actions) = 0;
+  // Writes checked actions, and the buffer's fields and state, into the rows `ids`, given those
+  // rows of `latest`.
+  virtual void act(Ids ids, const Results& latest, Columns actions, Columns extras) = 0;
 };
 
 // How envs are grouped into calls of the policy.
@@ -38,8 +39,9 @@ struct Limits {
 
 class Collector {
  public:
-  // `buffer` may be null. Both must outlive the collector.
-  Collector(Pool& pool, Buffer* buffer, Pacing pacing, bool envs_report);
+  // `buffer` may be null. Both must outlive the collector. Env i writes to stream streams[i].
+  Collector(Pool& pool, Buffer* buffer, std::vector<int64_t> streams, Pacing pacing,
+            bool envs_report);
 
   // False until the first `adopt`, after an error, and once anyone else has used the pool.
   bool in_step_with_pool() const { return pool_.version() == pool_version_; }
@@ -78,11 +80,12 @@ class Collector {
 
   Pool& pool_;
   Buffer* buffer_;
+  std::vector<int64_t> streams_;
   Pacing pacing_;
-  Table latest_, incoming_, actions_;
+  Table latest_, incoming_, actions_, extras_;
   Tally tally_;
   uint64_t pool_version_ = kOutOfStep;
-  std::vector<int64_t> steps_left_, kept_;
+  std::vector<int64_t> steps_left_, kept_, kept_streams_, cut_;
   std::vector<Serial> newest_;
   int64_t steps_ = 0;
   Tape* tape_ = nullptr;

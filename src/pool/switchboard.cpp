@@ -1,7 +1,5 @@
 #include "pool/switchboard.h"
 
-#include <stdexcept>
-
 #include "base/host.h"
 
 namespace rlcore {
@@ -12,11 +10,7 @@ constexpr double kWorkerPatience = 300e-6;
 constexpr double kLongSleep = 3600;
 
 SharedMemory create_or_attach(size_t bytes, int descriptor) {
-  if (descriptor < 0) return SharedMemory::create(bytes);
-  SharedMemory memory = SharedMemory::attach(descriptor);
-  if (memory.size() != bytes)
-    throw std::invalid_argument("the shared memory belongs to another pool");
-  return memory;
+  return descriptor < 0 ? SharedMemory::create(bytes) : SharedMemory::attach(descriptor, bytes);
 }
 
 }  // namespace

@@ -144,6 +144,12 @@ py::object Leaf::allocate(int64_t rows, std::byte* data, py::object owner) const
   return array;
 }
 
+py::object Leaf::allocate_grid(int64_t rows, int64_t columns) const {
+  npy_intp extents[NPY_MAXDIMS] = {rows, columns};
+  std::ranges::copy(shape_, extents + 2);
+  return own(PyArray_SimpleNew(static_cast<int>(shape_.size()) + 2, extents, type_));
+}
+
 py::object Leaf::element(const std::byte* row) const {
   if (is_choice() && high_[0] - low_[0] < kMostCachedChoices) {
     int64_t choice;

@@ -33,6 +33,7 @@ class Leaf {
 
   // A new array of `rows` rows, uninitialised or else over `data`, which `owner` keeps alive.
   py::object allocate(int64_t rows, std::byte* data = nullptr, py::object owner = {}) const;
+  py::object allocate_grid(int64_t rows, int64_t columns) const;
   // A copy of one row: a NumPy scalar if the shape is ().
   py::object element(const std::byte* row) const;
 

@@ -1,120 +1,94 @@
-// The replay buffer: a ring, its streams and its priorities, in one shared mapping under one lock.
+// The replay buffer's operations.
 #pragma once
 
-#include <optional>
-#include <vector>
+#include <functional>
 
-#include "base/robust_mutex.h"
-#include "base/shared_memory.h"
-#include "replay/ring.h"
+#include "replay/store.h"
 
 namespace rlcore {
 
-struct BufferShape {
-  size_t capacity, streams;
-  std::vector<size_t> obs, action;  // bytes per row of each leaf
-  size_t n_step = 1;
-  double gamma = 0.99;
-  bool prioritized = false;
-  double alpha = 0, epsilon = 0;
-  bool weigh_by_buffer = false;
-};
-
+// Rows to add. A column of `fields` or `state` may have row_bytes 0, for one value in every row.
 struct Transitions {
   Columns obs, action, next_obs;
   Columns final_obs;  // read in place of next_obs where the episode ends
   const double* reward;
   const bool *terminated, *truncated;
+  Columns fields = {}, state = {};
+  const double* priority = nullptr;  // null gives the largest seen
   // Optional, for a writer whose obs is always its last next_obs: where the buffer put that, kept
   // up by the buffer for each row. It spares comparing the two.
   Serial* follows = nullptr;
 };
 
+// Where items go. With sequences of L = burn_in + length steps, obs has L + 1 rows per item;
+// action, fields, reward, discount and next_index have L; and there is no next_obs.
 struct SampleRows {
-  Columns obs, action, next_obs;
+  Columns obs, action, next_obs, fields, state;
   float *reward, *discount, *weight;
   bool* terminated;
   Serial* key;
+  int64_t *length, *burn_in, *next_index;  // sequences only
+};
+
+// An episode, or what is stored of one.
+struct Chain {
+  Serial start;
+  size_t steps;
+  bool whole;
 };
 
 struct BufferCounts {
-  size_t size;
-  uint64_t added, interruptions, dropped_updates;
+  size_t size, items;
+  uint64_t added, sampled, interruptions, dropped_updates;
+  double total_mass;
 };
 
-// Every method takes the lock, so any thread or forked process may call any of them. Stream ids are
-// in range. A method that throws has changed nothing.
+// Every method takes the lock, so any thread or process may call any of them. Stream ids are in
+// range. A method that throws has changed nothing.
 class Buffer {
  public:
-  static size_t bytes_needed(const BufferShape& shape);
-  Buffer(BufferShape shape, uint64_t seed);
+  Buffer(BufferShape shape, Store::Memory memory, int descriptor, uint64_t seed)
+      : store_(std::move(shape), memory, descriptor, seed) {}
 
-  const BufferShape& shape() const { return shape_; }
+  const BufferShape& shape() const { return store_.shape; }
+  int descriptor() const { return store_.descriptor(); }
   BufferCounts counts();
+  // Calls `action` with the lock held, for saving and restoring.
+  void with_store(const std::function<void(Store&)>& action);
 
   // Appends row rows[k] to stream streams[k]. A row whose obs is not the stream's last next_obs
   // truncates the open episode first, as do the streams in `cut`.
   void add(Ids streams, Ids rows, const Transitions& from, Ids cut = {});
-  // Appends `count` consecutive steps that belong to no stream. The last ends the episode.
-  void add_episode(size_t count, const Transitions& from);
+  // Appends `count` consecutive steps that belong to no stream. The last ends its episode.
+  void add_episodes(size_t count, const Transitions& from);
   // Ends these streams' open episodes as truncated.
   void truncate(Ids streams);
+  void clear();
 
-  // Draws with replacement, and gathers n-step windows and weights.
-  void sample(size_t count, double beta, const SampleRows& to);
+  // Draws with replacement, from the newest `recent` items if that is not 0. A negative beta stands
+  // for the scheduled one.
+  void sample(size_t count, size_t recent, double beta, const SampleRows& to);
   // Skips and counts keys whose slots have been reused. The last of a repeated key wins.
   void update_priorities(std::span<const Serial> keys, std::span<const double> priorities);
 
- private:
-  // A stream's open episode: the serial of its newest observation, and the slot that leads there.
-  struct Stream {
-    bool open;
-    Slot previous;
-    Serial previous_serial, newest;
-  };
-  struct alignas(kCacheLine) Header {
-    RobustMutex mutex;
-    Serial oldest, end;  // the live serials
-    size_t committed;    // bytes of the mapping that have been backed ahead of the writers
-    uint64_t seed, draws;
-    double largest_mass;
-    BufferCounts counts;
-  };
-  class Lock;
-
-  std::span<Stream> streams() const;
-  void repair();
-  void check_rewards(Ids rows, const double* reward) const;
-  void append(Stream& stream, const Transitions& from, size_t row, bool last);
-  void interrupt(Stream& stream);
-  Serial take_slot();
-  void commit_ahead();
-  void evict_oldest();
-  void set_mass(Slot slot, double mass);
-  void refresh_tree();
-
-  void draw_uniform(std::span<Slot> slots);
-  void draw_by_priority(std::span<Slot> slots, double beta, float* weights);
-  void gather(std::span<const Slot> slots, const SampleRows& to) const;
-
-  BufferShape shape_;
-  Ring ring_;
-  SharedMemory memory_;
-  Header& header_;
-  std::optional<SumTree> tree_;
-  std::vector<Slot> changed_;  // leaves set since the last refresh; guarded by the lock
-};
-
-class Buffer::Lock {
- public:
-  explicit Lock(Buffer& buffer) : mutex_(buffer.header_.mutex) {
-    if (mutex_.lock()) buffer.repair();
-  }
-  Lock(const Lock&) = delete;
-  ~Lock() { mutex_.unlock(); }
+  // The next number of the stream that sampling uses.
+  uint64_t draw();
+  // Every item's key, oldest first.
+  std::vector<Serial> keys();
+  // Reads those of these items that are still stored, with weight 1, and returns how many.
+  size_t read(std::span<const Serial> keys, const SampleRows& to);
+  // O(capacity).
+  std::vector<Chain> chains();
+  // Reads a chain's steps and one more observation, with rewards as they were added, and its last
+  // step's `terminated`. Returns false if it has been overwritten since.
+  bool read_chain(const Chain& chain, const SampleRows& to);
 
  private:
-  RobustMutex& mutex_;
+  enum class Turn { kToAdd, kToSample };
+  // Holds the lock, from a moment when the limit on samples per insert allows this side to go on.
+  void wait_for(Turn turn, std::optional<Store::Lock>& lock);
+
+  Store store_;
 };
 
 }  // namespace rlcore

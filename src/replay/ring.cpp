@@ -1,24 +1,30 @@
 #include "replay/ring.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace rlcore {
 
-Ring::Ring(std::span<const size_t> obs_bytes, std::span<const size_t> action_bytes, size_t slots)
-    : slots_(slots),
-      action_offset_(std::accumulate(obs_bytes.begin(), obs_bytes.end(), sizeof(Record))),
-      stride_(round_up(std::accumulate(action_bytes.begin(), action_bytes.end(), action_offset_),
-                       alignof(Record))),
-      prefetch_bytes_(std::min(stride_, 4 * kCacheLine)) {}
-
-bool Ring::has_obs(Slot slot, Columns obs, size_t row) const {
-  const std::byte* stored = start(slot) + sizeof(Record);
-  for (const Column& leaf : obs) {
-    if (std::memcmp(stored, leaf.row(row), leaf.row_bytes) != 0) return false;
-    stored += leaf.row_bytes;
+Ring::Ring(const BufferShape& shape)
+    : field_bytes_(shape.fields),
+      slots_(shape.slots()),
+      newest_frame_(shape.frames - 1),
+      obs_offset_(sizeof(Record) + (shape.sequences || shape.frames > 1 ? sizeof(Lineage) : 0)),
+      action_offset_(obs_offset_) {
+  for (size_t c = 0; c < shape.obs.size(); ++c) {
+    obs_.push_back(
+        {shape.stacked[c] ? shape.obs[c] / shape.frames : shape.obs[c], shape.stacked[c]});
+    action_offset_ += obs_.back().bytes;
   }
-  return true;
+  stride_ = round_up(action_offset_ + sum(shape.action) + sum(shape.fields), alignof(Record));
+  prefetch_bytes_ = std::min(stride_, 4 * kCacheLine);
+}
+
+bool Ring::has_frame(Slot slot, Columns obs, size_t row, size_t frame) const {
+  bool same = true;
+  each_frame_part(slot, obs, row, frame, [&](std::byte* stored, std::byte* given, size_t bytes) {
+    same = same && std::memcmp(stored, given, bytes) == 0;
+  });
+  return same;
 }
 
 }  // namespace rlcore

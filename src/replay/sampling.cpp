@@ -1,149 +1,127 @@
-// Reading from the buffer, and the priorities that steer it.
+// Drawing items, and the priorities that steer it.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
-#include <sstream>
 #include <stdexcept>
+#include <utility>
 
 #include "base/host.h"
 #include "base/random.h"
-#include "replay/buffer.h"
+#include "replay/gather.h"
+#include "replay/priority.h"
 
 namespace rlcore {
 namespace {
 
-// Far enough from the largest double that no sum of masses overflows.
-constexpr double kLargestPriority = 1e290;
-// How many rows ahead to ask for memory: about what a core can have in flight.
-constexpr size_t kLookAhead = 12;
+uint64_t next_bits(Counters& counters) { return random_bits(counters.seed, counters.draws++); }
+
+// Draws again where a slot is no item. Every stretch of `length` steps has one, so that ends soon.
+void draw_uniform(const Store& store, Serial start, std::span<Slot> slots) {
+  Counters& counters = store.counters();
+  const auto span = static_cast<uint64_t>(counters.end - start);
+  const auto draw = [&] {
+    const Slot slot = store.slot_of(start + static_cast<Serial>(below(next_bits(counters), span)));
+    __builtin_prefetch(&store.ring[slot]);
+    return slot;
+  };
+  // Several slots are always on their way from memory, however many turn out to be no item.
+  constexpr size_t kInFlight = 16;
+  Slot candidates[kInFlight];
+  for (Slot& candidate : candidates) candidate = draw();
+  for (size_t found = 0, turn = 0; found < slots.size(); turn = (turn + 1) % kInFlight) {
+    slots[found] = std::exchange(candidates[turn], draw());
+    found += (store.ring[slots[found]].flags & Record::kItem) != 0;
+  }
+}
+
+void draw_by_priority(const Store& store, Serial start, std::span<Slot> slots) {
+  const SumTree& tree = *store.tree;
+  Counters& counters = store.counters();
+  std::vector<double> shares(slots.size());
+  for (double& share : shares) share = unit_interval(next_bits(counters));
+  if (start > counters.oldest) {
+    return tree.find_between(store.slot_of(start), store.slot_of(counters.end - 1), shares, slots);
+  }
+  for (double& share : shares) share *= tree.total();
+  tree.find(shares, slots);
+}
+
+void weigh(const Store& store, std::span<const Slot> slots, double beta, float* weights) {
+  const SumTree& tree = *store.tree;
+  double smallest = store.shape.weigh_by_buffer ? tree.smallest() : tree.total();
+  for (Slot slot : slots) smallest = std::min(smallest, tree.mass(slot));
+  for (size_t k = 0; k < slots.size(); ++k) {
+    // The powers hide the wait for the records.
+    store.ring.prefetch(slots[k]);
+    weights[k] =
+        std::pow(static_cast<float>(smallest / tree.mass(slots[k])), static_cast<float>(beta));
+  }
+}
+
+double scheduled_beta(const BufferShape& shape, uint64_t added) {
+  return std::lerp(shape.beta_start, shape.beta_end,
+                   std::min(static_cast<double>(added) / shape.beta_steps, 1.0));
+}
 
 }  // namespace
 
-void Buffer::draw_uniform(std::span<Slot> slots) {
-  const auto live = static_cast<uint64_t>(header_.end - header_.oldest);
-  const Slot oldest = ring_.slot_of(header_.oldest);
-  const auto draw = [&] {
-    const uint64_t slot = oldest + below(random_bits(header_.seed, header_.draws++), live);
-    return static_cast<Slot>(slot < ring_.slots() ? slot : slot - ring_.slots());
-  };
-  for (Slot& slot : slots) ring_.prefetch(slot = draw());
-  for (Slot& slot : slots) {
-    while (!(ring_[slot].flags & Record::kTransition)) slot = draw();
-  }
+uint64_t Buffer::draw() {
+  Store::Lock lock(store_);
+  return next_bits(store_.counters());
 }
 
-void Buffer::draw_by_priority(std::span<Slot> slots, double beta, float* weights) {
-  std::vector<double> positions(slots.size());
-  const double total = tree_->total();
-  for (double& position : positions)
-    position = total * unit_interval(random_bits(header_.seed, header_.draws++));
-  tree_->find(positions, slots);
-
-  double smallest = shape_.weigh_by_buffer ? tree_->smallest() : total;
-  for (Slot slot : slots) smallest = std::min(smallest, tree_->mass(slot));
-  for (size_t k = 0; k < slots.size(); ++k) {
-    // The powers hide the wait for the records.
-    ring_.prefetch(slots[k]);
-    weights[k] =
-        std::pow(static_cast<float>(smallest / tree_->mass(slots[k])), static_cast<float>(beta));
-  }
-}
-
-// All windows advance together, one link at a time, so that their cache misses overlap.
-void Buffer::gather(std::span<const Slot> slots, const SampleRows& to) const {
-  struct Window {
-    Slot next;
-    bool growing;
-    double reward, discount;
-  };
-  std::vector<Window> windows(slots.size());
-  const auto extend = [&](Window& window, size_t row) {
-    const Record& record = ring_[window.next];
-    // A stream's newest slot is not a transition yet, so a window stops short of it.
-    if (!(record.flags & Record::kTransition)) return window.growing = false;
-    to.terminated[row] = record.flags & Record::kTerminated;
-    window = {record.next, !(record.flags & (Record::kTerminated | Record::kTruncated)),
-              window.reward + window.discount * record.reward, window.discount * shape_.gamma};
-    ring_.prefetch(window.next);
-    return window.growing;
-  };
-
-  const Slot oldest = ring_.slot_of(header_.oldest);
-  bool growing = false;
-  for (size_t row = 0; row < slots.size(); ++row) {
-    if (row + kLookAhead < slots.size()) ring_.prefetch(slots[row + kLookAhead]);
-    const Slot slot = slots[row];
-    windows[row] = {slot, true, 0, 1};
-    growing |= extend(windows[row], row);
-    ring_.read_obs(slot, to.obs, row);
-    ring_.read_action(slot, to.action, row);
-    to.key[row] =
-        header_.oldest +
-        static_cast<Serial>(slot >= oldest ? slot - oldest : slot + ring_.slots() - oldest);
-  }
-  for (size_t length = 1; growing && length < shape_.n_step; ++length) {
-    growing = false;
-    for (size_t row = 0; row < slots.size(); ++row) {
-      if (windows[row].growing) growing |= extend(windows[row], row);
-    }
-  }
-  for (size_t row = 0; row < slots.size(); ++row) {
-    ring_.read_obs(windows[row].next, to.next_obs, row);
-    to.reward[row] = static_cast<float>(windows[row].reward);
-    to.discount[row] = to.terminated[row] ? 0 : static_cast<float>(windows[row].discount);
-  }
-}
-
-void Buffer::sample(size_t count, double beta, const SampleRows& to) {
+void Buffer::sample(size_t count, size_t recent, double beta, const SampleRows& to) {
   std::vector<Slot> slots(count);
   Released released;
-  Lock lock(*this);
-  if (header_.counts.size == 0)
-    throw UsageError("the buffer is empty; add transitions before sampling");
-  if (tree_) {
-    draw_by_priority(slots, beta, to.weight);
+  std::optional<Store::Lock> lock;
+  wait_for(Turn::kToSample, lock);
+  if (store_.items() == 0) {
+    throw UsageError(
+        store_.size() == 0
+            ? "the buffer is empty; add transitions before sampling"
+            : "the buffer has no sequence yet; one needs its full length or an episode's end");
+  }
+  Counters& counters = store_.counters();
+  const Serial start = recent ? store_.start_of_newest(recent) : counters.oldest;
+  if (store_.tree) {
+    draw_by_priority(store_, start, slots);
+    weigh(store_, slots, beta < 0 ? scheduled_beta(shape(), counters.added) : beta, to.weight);
   } else {
-    draw_uniform(slots);
+    draw_uniform(store_, start, slots);
     std::fill_n(to.weight, count, 1.0f);
   }
-  gather(slots, to);
+  counters.sampled += count * shape().length;
+  gather(store_, slots, to);
 }
 
 void Buffer::update_priorities(std::span<const Serial> keys, std::span<const double> priorities) {
-  if (!tree_)
-    throw UsageError("this buffer samples uniformly; build it with sampler=Prioritized()");
+  if (!store_.tree) throw UsageError(kNotPrioritized);
   // Copies, so that what is checked is what is used whatever another thread does to the arrays.
   const std::vector<Serial> serials(keys.begin(), keys.end());
   std::vector<double> masses(priorities.begin(), priorities.end());
   Released released;
-  for (size_t k = 0; k < masses.size(); ++k) {
-    if (!(masses[k] >= 0 && masses[k] <= kLargestPriority)) {
-      std::ostringstream message;
-      message << "priorities[" << k << "] is " << masses[k] << ", expected a number from 0 to "
-              << kLargestPriority;
-      throw std::invalid_argument(message.str());
-    }
-    masses[k] = std::pow(masses[k] + shape_.epsilon, shape_.alpha);
-  }
+  for (size_t k = 0; k < masses.size(); ++k) masses[k] = mass_of(masses[k], k, shape());
 
-  Lock lock(*this);
+  Store::Lock lock(store_);
+  Counters& counters = store_.counters();
   for (size_t k = 0; k < serials.size(); ++k) {
     const Serial key = serials[k];
-    if (key < 0 || key >= header_.end ||
-        (key >= header_.oldest && tree_->mass(ring_.slot_of(key)) == 0)) {
+    // An item whose history has been overwritten is still a transition, so its key is merely late.
+    if (key < 0 || key >= counters.end ||
+        (key >= counters.oldest &&
+         !(store_.ring[store_.slot_of(key)].flags & Record::kTransition))) {
       throw std::invalid_argument("keys[" + std::to_string(k) + "] is " + std::to_string(key) +
                                   ", which this buffer never gave out");
     }
   }
   for (size_t k = 0; k < serials.size(); ++k) {
-    if (serials[k] < header_.oldest) {
-      ++header_.counts.dropped_updates;
+    if (!store_.is_item(serials[k])) {
+      ++counters.dropped_updates;
       continue;
     }
-    header_.largest_mass = std::max(header_.largest_mass, masses[k]);
-    set_mass(ring_.slot_of(serials[k]), masses[k]);
+    counters.largest_mass = std::max(counters.largest_mass, masses[k]);
+    store_.set_mass(store_.slot_of(serials[k]), masses[k]);
   }
-  refresh_tree();
+  store_.refresh_tree();
 }
 
 }  // namespace rlcore

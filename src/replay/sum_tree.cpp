@@ -19,6 +19,21 @@ std::vector<size_t> level_widths(size_t leaves) {
 
 size_t level_bytes(size_t width) { return round_up(width, kFanOut) * sizeof(double); }
 
+// The child of `node` that holds `position`, which becomes the position within that child.
+[[gnu::always_inline]] inline Slot descend(const double* level_below, Slot node, double& position) {
+  const double* children = level_below + size_t{node} * kFanOut;
+  double before[kFanOut] = {0};
+  size_t child = 0;
+  for (size_t c = 1; c < kFanOut; ++c) {
+    before[c] = before[c - 1] + children[c - 1];
+    child += before[c] <= position;
+  }
+  // Rounding can carry a position past the last child that has mass.
+  while (children[child] == 0 && child > 0) --child;
+  position -= before[child];
+  return static_cast<Slot>(node * kFanOut + child);
+}
+
 }  // namespace
 
 size_t SumTree::bytes_needed(size_t leaves, bool track_smallest) {
@@ -82,20 +97,39 @@ void SumTree::find(std::span<double> positions, std::span<Slot> leaves) const {
     const double* sums = sums_[level];
     const double* next_level = level > 0 ? sums_[level - 1] : nullptr;
     for (size_t k = 0; k < leaves.size(); ++k) {
-      const double* children = sums + size_t{leaves[k]} * kFanOut;
-      const double position = positions[k];
-      double before[kFanOut] = {0};
-      size_t child = 0;
-      for (size_t c = 1; c < kFanOut; ++c) {
-        before[c] = before[c - 1] + children[c - 1];
-        child += before[c] <= position;
-      }
-      // Rounding can carry a position past the last child that has mass.
-      while (children[child] == 0 && child > 0) --child;
-      positions[k] = position - before[child];
-      leaves[k] = static_cast<Slot>(leaves[k] * kFanOut + child);
+      leaves[k] = descend(sums, leaves[k], positions[k]);
       if (next_level) __builtin_prefetch(next_level + size_t{leaves[k]} * kFanOut);
     }
+  }
+}
+
+void SumTree::find_between(Slot first, Slot last, std::span<const double> shares,
+                           std::span<Slot> leaves) const {
+  // The fewest whole subtrees that make up the range, and the running sum before each.
+  std::vector<std::pair<size_t, Slot>> subtrees;
+  std::vector<double> before{0};
+  const auto take = [&](size_t level, size_t node) {
+    if (sums_[level][node] == 0) return;
+    subtrees.emplace_back(level, static_cast<Slot>(node));
+    before.push_back(before.back() + sums_[level][node]);
+  };
+  const auto cover = [&](size_t begin, size_t end) {
+    for (size_t level = 0; begin < end; ++level, begin /= kFanOut, end /= kFanOut) {
+      while (begin < end && begin % kFanOut) take(level, begin++);
+      while (begin < end && end % kFanOut) take(level, --end);
+    }
+  };
+  cover(first, first <= last ? last + 1 : widths_[0]);
+  if (first > last) cover(0, last + 1);
+
+  for (size_t k = 0; k < leaves.size(); ++k) {
+    double position = shares[k] * before.back();
+    const size_t index =
+        std::upper_bound(before.begin(), before.end() - 1, position) - before.begin() - 1;
+    position -= before[index];
+    auto [level, node] = subtrees[index];
+    while (level-- > 0) node = descend(sums_[level], node, position);
+    leaves[k] = node;
   }
 }
 

@@ -24,6 +24,7 @@ class SumTree {
   // The least mass above zero. Needs `track_smallest`.
   double smallest() const { return least_.back()[0]; }
   double mass(Slot leaf) const { return sums_[0][leaf]; }
+  std::span<double> leaves() const { return {sums_[0], widths_[0]}; }
 
   // Changes a leaf alone; a refresh that covers it must follow before the tree is read.
   void set(Slot leaf, double mass) { sums_[0][leaf] = mass; }
@@ -35,6 +36,11 @@ class SumTree {
   // For each position in [0, total()], finds the leaf whose share of the running sum holds it,
   // never one of zero mass. Needs total() > 0, and uses up `positions`. O(count * log8 leaves).
   void find(std::span<double> positions, std::span<Slot> leaves) const;
+
+  // The same among the leaves from `first` to `last`, wrapping round, for shares in [0, 1) of their
+  // mass, which must be above 0. However small a part of the total that is, no other leaf is found.
+  void find_between(Slot first, Slot last, std::span<const double> shares,
+                    std::span<Slot> leaves) const;
 
  private:
   void recompute(size_t level, size_t node);

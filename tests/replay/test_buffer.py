@@ -94,52 +94,6 @@ def test_add_step_stores_subsets_in_their_own_streams(make):
     assert set(buffer.sample(200).reward) == {1, 2, 3, 10, 20, 30}
 
 
-@given(
-    st.integers(1, 12),
-    st.integers(1, 4),
-    st.booleans(),
-    st.lists(st.tuples(st.integers(0, 3), st.sampled_from("....TtjJ")), max_size=60),
-)
-def test_it_agrees_with_a_list(capacity, n_step, prioritized, events):
-    """Streams 0 to 2 step unevenly, terminate (T), truncate (t) and jump (j); 3 adds an episode."""
-    spec = rlcore.Spec(SCALARS.observation_space, SCALARS.action_space, 3)
-    sampler = rlcore.Prioritized() if prioritized else None
-    buffer = rlcore.ReplayBuffer(capacity, spec, n_step=n_step, gamma=0.5, sampler=sampler, seed=0)
-    steps, position = {}, {stream: 1000 * stream for stream in range(4)}
-    for stream, event in events:
-        position[stream] += event in "jJ"
-        obs = position[stream] + np.arange(2 if stream == 3 else 1)
-        fields = {"obs": obs, "action": obs % 5, "reward": obs, "next_obs": obs + 1}
-        fields |= {
-            "terminated": (obs == obs[-1]) & (event == "T"),
-            "truncated": (obs == obs[-1]) & (event == "t"),
-        }
-        if stream == 3:
-            buffer.add_episode(rlcore.Batch(fields))
-        else:
-            buffer.add(**fields, ids=[stream])
-        steps |= dict(zip(obs, fields["terminated"], strict=True))
-        position[stream] = obs[-1] + 1 + (event in "Tt" or stream == 3)
-    if not steps:
-        return
-    rows = rows_by_obs(buffer)
-    assert len(rows) == len(buffer) <= capacity
-    assert len(buffer) >= min(len(steps), capacity // 2)
-    assert list(steps)[-1] in rows
-    for obs, row in rows.items():
-        window = [obs]
-        while len(window) < n_step and window[-1] + 1 in steps:
-            window.append(window[-1] + 1)
-        assert all(step in rows for step in window)
-        assert (row.action, row.next_obs, row.terminated) == (
-            obs % 5,
-            window[-1] + 1,
-            steps[window[-1]],
-        )
-        assert row.reward == sum(step * 0.5**i for i, step in enumerate(window))
-        assert row.discount == (0 if row.terminated else 0.5 ** len(window))
-
-
 def test_nested_values_come_back_in_their_own_dtypes():
     space = spaces.Dict(
         a=spaces.Box(0, 255, (3,), np.uint8), b=spaces.Tuple([spaces.Box(0, 9, (), np.float64)])

@@ -1,0 +1,22 @@
+"""A buffer that a dataset fits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlcore import checks
+from rlcore.replay import ReplayBuffer, Sequences
+from rlcore.spec import Spec
+
+
+def buffer_for(spec: Spec, steps: int, episodes: int, settings: dict[str, Any]) -> ReplayBuffer:
+    """An empty buffer with these settings, whose capacity loses nothing of the data."""
+    stack = settings.get("frame_stack", 1)
+    frames = max(stack.values(), default=1) if isinstance(stack, Mapping) else stack
+    needed = steps + episodes * checks.integer("frame_stack", frames)
+    least = 1
+    if isinstance(sequences := settings.get("sequences"), Sequences):
+        least = spec.num_envs * (sequences.burn_in + sequences.length)
+    capacity = checks.integer("capacity", settings.get("capacity", max(needed, least)))
+    if capacity < needed:
+        raise ValueError(f"capacity is {capacity:,}, but the data needs {needed:,} slots")
+    return ReplayBuffer(spec=spec, **settings | {"capacity": capacity})

@@ -1,0 +1,144 @@
+"""The replay file. docs/formats.md describes it."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from rlcore import _core, files, plain
+from rlcore.errors import Error
+from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
+from rlcore.replay.settings import Settings
+
+VERSION = 1
+
+_MAGIC = b"rlcore replay\0\0\0"
+_PREFIX = struct.Struct("<16sQI")  # the magic, then the header's length and its checksum
+_CHECKSUM = struct.Struct("<I")
+_LARGEST_HEADER = 2**28
+# Small enough to be still in cache when it is checksummed, and for Ctrl-C to get through.
+_CHUNK = 2**22
+
+
+def save(settings: Settings, core: _core.Buffer, path: files.PathLike) -> None:
+    def write(counters: dict[str, float], sections: list[memoryview]) -> None:
+        content = {
+            "version": VERSION,
+            "settings": describe(settings),
+            "counters": counters,
+            "sections": [len(section) for section in sections],
+        }
+        header = json.dumps(content, allow_nan=False).encode()
+        file.write(_PREFIX.pack(_MAGIC, len(header), zlib.crc32(header)) + header)
+        checksum = 0
+        for chunk in _chunks(sections):
+            file.write(chunk)
+            checksum = zlib.crc32(chunk, checksum)
+        file.write(_CHECKSUM.pack(checksum))
+
+    with files.replacing(path) as file:
+        core.save(write)
+
+
+class Saved:
+    """A replay file whose header has been read."""
+
+    def __init__(self, file: BinaryIO, path: files.PathLike) -> None:
+        self._file, self._path = file, path
+        size, prefix = os.fstat(file.fileno()).st_size, file.read(_PREFIX.size)
+        if not prefix.startswith(_MAGIC):
+            raise Error(
+                f"{path} is not a file that ReplayBuffer.save wrote, or its start is damaged"
+            )
+        with self._blaming_the_file():
+            _, length, checksum = _PREFIX.unpack(prefix)
+            header = file.read(length) if length <= min(size, _LARGEST_HEADER) else b""
+            if len(header) != length or zlib.crc32(header) != checksum:
+                raise ValueError("its header is cut short or fails its checksum")
+            self._content = json.loads(header)
+            if self._content["version"] > VERSION:
+                raise Error(
+                    f"{path} has format version {self._content['version']}, but this rlcore reads up to {VERSION}; upgrade rlcore"
+                )
+            expected = file.tell() + sum(self._content["sections"]) + _CHECKSUM.size
+            if size != expected:
+                raise ValueError(f"it has {size:,} bytes, expected {expected:,}")
+            self.settings = _settings(self._content["settings"])
+            self.settings.shape().bytes_needed  # noqa: B018
+
+    def restore(self, core: _core.Buffer) -> None:
+        """Fill a buffer that has these settings."""
+
+        def read(sections: list[memoryview]) -> None:
+            if [len(section) for section in sections] != self._content["sections"]:
+                raise ValueError("its sections do not match its settings")
+            checksum = 0
+            for chunk in _chunks(sections):
+                self._file.readinto(chunk)  # type: ignore[attr-defined]
+                checksum = zlib.crc32(chunk, checksum)
+            if self._file.read() != _CHECKSUM.pack(checksum):
+                raise ValueError("its data fails its checksum")
+
+        with self._blaming_the_file():
+            core.restore(self._content["counters"], read)
+
+    @contextlib.contextmanager
+    def _blaming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            RuntimeError,
+            OverflowError,
+            struct.error,
+        ) as error:
+            raise Error(f"{self._path} is damaged: {error}") from error
+
+
+@contextlib.contextmanager
+def opened(path: files.PathLike) -> Iterator[Saved]:
+    with open(path, "rb") as file:
+        yield Saved(file, path)
+
+
+def describe(settings: Settings) -> dict[str, Any]:
+    sequences = settings.sequences and vars(settings.sequences).copy()
+    if sequences and sequences["state"] is not None:
+        sequences["state"] = plain.from_nest(sequences["state"])
+    return vars(settings) | {
+        "spec": plain.from_spec(settings.spec),
+        "sampler": settings.sampler and dataclasses.asdict(settings.sampler),
+        "rate_limit": settings.rate_limit and dataclasses.asdict(settings.rate_limit),
+        "sequences": sequences,
+        "fields": plain.from_nest({name: field.default for name, field in settings.fields.items()}),
+    }
+
+
+def _settings(described: dict[str, Any]) -> Settings:
+    sampler, limit, sequences = (described[name] for name in ("sampler", "rate_limit", "sequences"))
+    if sequences and sequences["state"] is not None:
+        sequences = sequences | {"state": plain.to_nest(sequences["state"])}
+    defaults = plain.to_nest(described["fields"])
+    rebuilt = {
+        "spec": plain.to_spec(described["spec"]),
+        "sampler": sampler and Prioritized(**sampler),
+        "rate_limit": limit and RateLimit(**limit),
+        "sequences": sequences and Sequences(**sequences),
+        "fields": {
+            name: Field(value.shape, value.dtype, value) for name, value in defaults.items()
+        },
+    }
+    return Settings(**described | rebuilt)
+
+
+def _chunks(sections: list[memoryview]) -> Iterator[memoryview]:
+    for section in sections:
+        for start in range(0, len(section), _CHUNK):
+            with section[start : start + _CHUNK] as chunk:
+                yield chunk

@@ -1,0 +1,252 @@
+#include "python/buffer_port.h"
+
+#include <deque>
+#include <numeric>
+
+namespace rlcore {
+namespace {
+
+template <class T>
+T* values(py::handle array) {
+  return array ? reinterpret_cast<T*>(data_of(array)) : nullptr;
+}
+
+std::vector<bool> mask(py::handle flags, size_t rows) {
+  if (flags.is_none()) return std::vector<bool>(rows);
+  const py::object array = scalar_leaves().restarted.checked(flags, static_cast<int64_t>(rows));
+  return std::vector<bool>(values<bool>(array), values<bool>(array) + rows);
+}
+
+struct ReplayLeaves {
+  Leaf real{"", NPY_FLOAT32}, flag{"", NPY_BOOL}, keys{"keys", NPY_INT64},
+      priorities{"priorities", NPY_FLOAT64};
+};
+
+const ReplayLeaves& replay_leaves() {
+  static const ReplayLeaves leaves;
+  return leaves;
+}
+
+}  // namespace
+
+// Transitions from Python, checked, and alive as long as this is.
+struct BufferPort::CheckedRows {
+  Transitions view() const {
+    return {.obs = obs.columns,
+            .action = action.columns,
+            .next_obs = next_obs.columns,
+            .final_obs = next_obs.columns,
+            .reward = values<double>(reward),
+            .terminated = values<bool>(terminated),
+            .truncated = values<bool>(truncated),
+            .fields = Columns(extras.columns).first(fields),
+            .state = Columns(extras.columns).subspan(fields),
+            .priority = values<double>(priority)};
+  }
+
+  HeldColumns obs, action, next_obs, extras;
+  size_t fields;
+  py::object reward, terminated, truncated, priority;
+};
+
+// New arrays by name, with `rows` as their leading shape, or [rows, width] given a width.
+class BufferPort::Output {
+ public:
+  Output(const BufferPort& port, size_t rows) : port_(port), rows_(static_cast<int64_t>(rows)) {}
+
+  template <class T>
+  T* array(const char* name, const Leaf& leaf, size_t width = 0) {
+    const py::object made = make(leaf, width);
+    arrays[key(name)] = made;
+    return values<T>(made);
+  }
+
+  // Without a name, the layout is a dict whose entries go in under their own.
+  Columns nest(const char* name, const Layout& layout, size_t width = 0, int64_t more_rows = 0) {
+    if (layout.leaves().empty() && !name) return {};
+    std::vector<Column>& columns = columns_.emplace_back();
+    const py::object made = layout.build([&](const Leaf& leaf, size_t) {
+      py::object array = make(leaf, width, more_rows);
+      columns.push_back({data_of(array), leaf.bytes()});
+      return array;
+    });
+    if (name) {
+      arrays[key(name)] = made;
+    } else if (PyDict_Update(arrays.ptr(), made.ptr()) < 0) {
+      throw py::error_already_set();
+    }
+    return columns;
+  }
+
+  py::dict arrays;
+
+ private:
+  py::object make(const Leaf& leaf, size_t width, int64_t more_rows = 0) const {
+    return width ? leaf.allocate_grid(rows_, static_cast<int64_t>(width))
+                 : leaf.allocate(rows_ + more_rows);
+  }
+
+  py::handle key(const char* name) const {
+    py::object& cached = port_.names_[name];
+    if (!cached) cached = intern(name);
+    return cached;
+  }
+
+  const BufferPort& port_;
+  int64_t rows_;
+  std::deque<std::vector<Column>> columns_;
+};
+
+BufferPort::BufferPort(Buffer& buffer, Layout obs, Layout next_obs, Layout action, Layout fields,
+                       Layout state, py::handle initial_state)
+    : buffer_(buffer),
+      obs_(std::move(obs)),
+      next_obs_(std::move(next_obs)),
+      action_(std::move(action)),
+      fields_(std::move(fields)),
+      state_(std::move(state)),
+      initial_state_(state_.row_bytes(), 1),
+      all_(buffer.shape().streams) {
+  const BufferShape& shape = buffer.shape();
+  if (obs_.row_bytes() != shape.obs || next_obs_.row_bytes() != shape.obs ||
+      action_.row_bytes() != shape.action || fields_.row_bytes() != shape.fields ||
+      fields_.keys().size() != shape.fields.size() || state_.row_bytes() != shape.state) {
+    throw py::value_error("the spaces do not match the buffer's rows");
+  }
+  state_.write(initial_state, initial_state_.columns(), 0);
+  std::iota(all_.begin(), all_.end(), 0);
+}
+
+HeldColumns BufferPort::extras(const py::dict& rows, const py::dict& constants, py::handle state,
+                               size_t count) const {
+  HeldColumns held;
+  for (size_t c = 0; c < fields_.leaves().size(); ++c) {
+    const Leaf& leaf = fields_.leaves()[c];
+    const py::object& name = fields_.keys()[c];
+    if (rows.contains(name)) {
+      held.add(leaf.checked(rows[name], static_cast<int64_t>(count)), leaf.bytes());
+    } else {
+      held.add(leaf.checked(constants[name], kOneValue), 0);
+    }
+  }
+  if (state.is_none() || state_.leaves().empty()) {
+    for (const Column& initial : initial_state_.columns())
+      held.columns.push_back({initial.data, 0});
+    return held;
+  }
+  const HeldColumns given = state_.checked(state, count);
+  for (size_t c = 0; c < given.arrays.size(); ++c)
+    held.add(given.arrays[c], given.columns[c].row_bytes);
+  return held;
+}
+
+BufferPort::CheckedRows BufferPort::check(const py::tuple& steps, const py::dict& rows,
+                                          const py::dict& constants, py::handle state,
+                                          py::handle priorities, size_t count) const {
+  const ScalarLeaves& scalars = scalar_leaves();
+  const auto length = static_cast<int64_t>(count);
+  try {
+    return {obs_.checked(steps[0], count),
+            action_.checked(steps[1], count),
+            next_obs_.checked(steps[5], count),
+            extras(rows, constants, state, count),
+            fields_.leaves().size(),
+            scalars.reward.checked(steps[2], length),
+            scalars.terminated.checked(steps[3], length),
+            scalars.truncated.checked(steps[4], length),
+            priorities.is_none() ? py::object()
+                                 : replay_leaves().priorities.checked(priorities, length)};
+  } catch (const BadValue& error) {
+    if (error.row < 0) throw;
+    throw BadValue("row " + std::to_string(error.row) + ": " + error.what(), error.row);
+  }
+}
+
+void BufferPort::add(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
+                     py::handle state, py::handle priorities, py::handle chosen, py::handle cut,
+                     py::handle lost) {
+  const std::vector<int64_t> subset =
+      chosen.is_none() ? std::vector<int64_t>() : parse_ids(chosen, all_.size());
+  const Ids ids = chosen.is_none() ? Ids(all_) : Ids(subset);
+  const CheckedRows checked = check(steps, rows, constants, state, priorities, ids.size());
+  if (cut.is_none() && lost.is_none())
+    return buffer_.add(ids, Ids(all_).first(ids.size()), checked.view());
+
+  const std::vector<bool> is_cut = mask(cut, ids.size()), is_lost = mask(lost, ids.size());
+  std::vector<int64_t> truncated, kept_ids, kept_rows;
+  for (size_t row = 0; row < ids.size(); ++row) {
+    if (is_cut[row] || is_lost[row]) truncated.push_back(ids[row]);
+    if (is_lost[row]) continue;
+    kept_ids.push_back(ids[row]);
+    kept_rows.push_back(static_cast<int64_t>(row));
+  }
+  buffer_.add(kept_ids, kept_rows, checked.view(), truncated);
+}
+
+void BufferPort::add_episodes(const py::tuple& steps, const py::dict& rows,
+                              const py::dict& constants, py::handle state, py::handle priorities,
+                              size_t count) {
+  buffer_.add_episodes(count, check(steps, rows, constants, state, priorities, count).view());
+}
+
+SampleRows BufferPort::allocate(Output& output) const {
+  const BufferShape& shape = buffer_.shape();
+  const ReplayLeaves& leaves = replay_leaves();
+  const size_t width = shape.sequences ? shape.burn_in + shape.length : 0;
+  SampleRows rows{};
+  rows.obs = output.nest("obs", obs_, shape.sequences ? width + 1 : 0);
+  rows.action = output.nest("action", action_, width);
+  rows.reward = output.array<float>("reward", leaves.real, width);
+  if (!shape.sequences) rows.next_obs = output.nest("next_obs", obs_);
+  rows.terminated = output.array<bool>("terminated", leaves.flag);
+  rows.discount = output.array<float>("discount", leaves.real, width);
+  rows.weight = output.array<float>("weight", leaves.real);
+  rows.key = output.array<Serial>("key", leaves.keys);
+  if (shape.sequences) {
+    rows.length = output.array<int64_t>("length", leaves.keys);
+    rows.burn_in = output.array<int64_t>("burn_in", leaves.keys);
+    rows.next_index = output.array<int64_t>("next_index", leaves.keys, width);
+    if (!shape.state.empty()) rows.state = output.nest("state", state_);
+  }
+  rows.fields = output.nest(nullptr, fields_, width);
+  return rows;
+}
+
+py::dict BufferPort::sample(size_t count, size_t recent, double beta) {
+  Output output(*this, count);
+  buffer_.sample(count, recent, beta, allocate(output));
+  return output.arrays;
+}
+
+std::pair<py::dict, size_t> BufferPort::read(py::handle keys) {
+  const size_t count = py::len(keys);
+  const py::object array = replay_leaves().keys.checked(keys, static_cast<int64_t>(count));
+  Output output(*this, count);
+  const size_t found = buffer_.read({values<Serial>(array), count}, allocate(output));
+  return {output.arrays, found};
+}
+
+py::object BufferPort::read_chain(Serial start, size_t steps) {
+  if (steps == 0 || steps > buffer_.shape().slots()) return py::none();
+  Output output(*this, steps);
+  bool terminated = false;
+  SampleRows rows{};
+  rows.obs = output.nest("obs", obs_, 0, 1);
+  rows.action = output.nest("action", action_);
+  rows.reward = output.array<float>("reward", replay_leaves().real);
+  rows.fields = output.nest(nullptr, fields_);
+  rows.terminated = &terminated;
+  if (!buffer_.read_chain({start, steps, false}, rows)) return py::none();
+  return py::make_tuple(output.arrays, terminated);
+}
+
+void BufferPort::update_priorities(py::handle keys, py::handle priorities) {
+  const size_t count = py::len(keys);
+  const py::object key_array = replay_leaves().keys.checked(keys, static_cast<int64_t>(count));
+  const py::object priority_array =
+      replay_leaves().priorities.checked(priorities, static_cast<int64_t>(count));
+  buffer_.update_priorities({values<Serial>(key_array), count},
+                            {values<double>(priority_array), count});
+}
+
+}  // namespace rlcore

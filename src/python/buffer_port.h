@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+
+#include "python/step_format.h"
+#include "replay/buffer.h"
+
+namespace rlcore {
+
+// Checks what goes into a Buffer, and allocates what comes out.
+class BufferPort {
+ public:
+  // `fields` is a flat dict, and `state` a nest; `initial_state` is one value of it.
+  BufferPort(Buffer& buffer, Layout obs, Layout next_obs, Layout action, Layout fields,
+             Layout state, py::handle initial_state);
+
+  Buffer& buffer() const { return buffer_; }
+
+  // `steps` is obs, action, reward, terminated, truncated and next_obs, with a row for each id.
+  // Each field comes from `rows` if it is there, and else from `constants`. The rest may be None.
+  // Rows marked in `cut` truncate their stream first, and those in `lost` do nothing else.
+  void add(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
+           py::handle state, py::handle priorities, py::handle ids, py::handle cut,
+           py::handle lost);
+  void add_episodes(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
+                    py::handle state, py::handle priorities, size_t count);
+
+  // The columns of every field and then of the state, taken as `add` takes them.
+  HeldColumns extras(const py::dict& rows, const py::dict& constants, py::handle state,
+                     size_t count) const;
+
+  py::dict sample(size_t count, size_t recent, double beta);
+  // The arrays, and how many of their rows were filled.
+  std::pair<py::dict, size_t> read(py::handle keys);
+  // None if the chain has been overwritten.
+  py::object read_chain(Serial start, size_t steps);
+  void update_priorities(py::handle keys, py::handle priorities);
+
+ private:
+  struct CheckedRows;
+  class Output;
+
+  CheckedRows check(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
+                    py::handle state, py::handle priorities, size_t count) const;
+  SampleRows allocate(Output& output) const;
+
+  Buffer& buffer_;
+  Layout obs_, next_obs_, action_, fields_, state_;
+  Table initial_state_;
+  std::vector<int64_t> all_;
+  mutable std::map<const char*, py::object> names_;
+};
+
+}  // namespace rlcore
