@@ -89,7 +89,8 @@ def test_frames(entrant, race, peer, note):
     buffer = FILLERS[entrant](steps, lambda module: peer(work, entrant, module))
     if entrant == "rlcore":
         note(
-            f"frame memory: {(resident_bytes() - before) / STEPS / np.prod(FRAME):.3f}x one frame a step"
+            f"frame memory: {(resident_bytes() - before) / STEPS / np.prod(FRAME):.3f}"
+            "x one frame a step"
         )
     race(work, entrant, lambda: buffer.sample(32), calls=20)
 

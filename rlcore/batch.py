@@ -89,7 +89,7 @@ class Batch:
 
 
 class Recorded(Batch):
-    """Steps from a collector. Of what they hold beyond a transition, replay keeps what it declares."""
+    """Steps from a collector. Beyond the transitions, replay keeps only what it declares."""
 
     __slots__ = ()
 

@@ -128,7 +128,7 @@ class Collector:
         """Take `steps` transitions, rounded up to whole steps of the pool, or finish `episodes`.
 
         Each env's share of the episodes is fixed in advance, and it waits once it has done them.
-        `tags` gives fields of the buffer one value for all these steps. Other fields are filled from
+        `tags` gives fields of the buffer one value for all these steps. The others are filled from
         the policy's extras or the pool's `info_keys` of the same name, or else with their default.
         """
         if (steps is None) == (episodes is None):

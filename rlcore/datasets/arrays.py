@@ -151,14 +151,15 @@ def _with_successors(steps: dict[str, Nest]) -> dict[str, Nest]:
     unknown = (steps["truncated"] | (rows == rows[-1])) & ~terminated
     # Nothing bootstraps from what follows a termination, so the step's own observation stands in.
     following = np.where(terminated | unknown, rows, rows + 1)
-    kept: Any = ~unknown
+    kept = ~unknown
     if not kept.any():
         raise ValueError("the data has no step whose next observation is known")
     cut = unknown[following] & ~terminated
-    return take(steps, kept) | {
+    known: dict[str, Nest] = take(steps, kept)
+    return known | {
         "next_obs": take(steps["obs"], following[kept]),
         "truncated": cut[kept],
-    }  # type: ignore[no-any-return]
+    }
 
 
 def _move_stacks_on(steps: dict[str, Nest], stacked: Nest) -> None:

@@ -19,4 +19,5 @@ def buffer_for(spec: Spec, steps: int, episodes: int, settings: dict[str, Any]) 
     capacity = checks.integer("capacity", settings.get("capacity", max(needed, least)))
     if capacity < needed:
         raise ValueError(f"capacity is {capacity:,}, but the data needs {needed:,} slots")
-    return ReplayBuffer(spec=spec, **settings | {"capacity": capacity})
+    others = {name: value for name, value in settings.items() if name != "capacity"}
+    return ReplayBuffer(capacity, spec, **others)

@@ -234,7 +234,8 @@ class ReplayBuffer:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
-            "a ReplayBuffer can be passed to a multiprocessing process, or copied with save and load, but not pickled"
+            "a ReplayBuffer can be passed to a multiprocessing process, "
+            "or copied with save and load, but not pickled"
         )
 
     def __init_subclass__(cls) -> None:
@@ -260,7 +261,8 @@ class ReplayBuffer:
         for name in (*fields, *(tags or ())):
             if name not in self._defaults:
                 raise ValueError(
-                    f"{name!r} is not a field of this buffer; declare it with fields={{{name!r}: rlcore.Field(...)}}"
+                    f"{name!r} is not a field of this buffer; "
+                    f"declare it with fields={{{name!r}: rlcore.Field(...)}}"
                 )
             if name in fields and name in (tags or ()):
                 raise ValueError(f"{name!r} is given both for each row and in tags")

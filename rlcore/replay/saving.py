@@ -62,7 +62,8 @@ class Saved:
             self._content = json.loads(header)
             if self._content["version"] > VERSION:
                 raise Error(
-                    f"{path} has format version {self._content['version']}, but this rlcore reads up to {VERSION}; upgrade rlcore"
+                    f"{path} has format version {self._content['version']}, "
+                    f"but this rlcore reads up to {VERSION}; upgrade rlcore"
                 )
             expected = file.tell() + sum(self._content["sections"]) + _CHECKSUM.size
             if size != expected:
@@ -125,7 +126,7 @@ def _settings(described: dict[str, Any]) -> Settings:
     if sequences and sequences["state"] is not None:
         sequences = sequences | {"state": plain.to_nest(sequences["state"])}
     defaults = plain.to_nest(described["fields"])
-    rebuilt = {
+    rebuilt: dict[str, Any] = {
         "spec": plain.to_spec(described["spec"]),
         "sampler": sampler and Prioritized(**sampler),
         "rate_limit": limit and RateLimit(**limit),

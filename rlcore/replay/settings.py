@@ -68,7 +68,8 @@ class Settings:
             needed = self.spec.num_envs * (self.sequences.burn_in + self.sequences.length)
             if self.capacity < needed:
                 raise ValueError(
-                    f"capacity is {self.capacity}, expected {needed} or more: a sequence for each stream"
+                    f"capacity is {self.capacity}, "
+                    f"expected {needed} or more: a sequence for each stream"
                 )
 
     @property
@@ -88,15 +89,14 @@ class Settings:
         if isinstance(self.frame_stack, Mapping):
             for key in self.frame_stack:
                 checks.one_of("key in frame_stack", key, nest if isinstance(nest, dict) else ())
-            chosen = {
-                key: map_leaves(lambda _, k=key: frames > 1 and k in self.frame_stack, part)
-                for key, part in nest.items()
-            }  # type: ignore[operator]
+            for key in nest.keys() - self.frame_stack.keys():
+                chosen[key] = map_leaves(lambda _: False, nest[key])
         for leaf, is_stack in zip(leaves(nest), leaves(chosen), strict=True):
             if is_stack and leaf.shape[:1] != (frames,):
                 raise ValueError(
-                    f"frame_stack is {frames}, but an observation has shape {leaf.shape}, whose first "
-                    f"axis is not that; if only part of a Dict is stacked, pass {{key: {frames}}}"
+                    f"frame_stack is {frames}, but an observation has shape {leaf.shape}, "
+                    f"whose first axis is not that; "
+                    f"if only part of a Dict is stacked, pass {{key: {frames}}}"
                 )
         return chosen
 

@@ -7,6 +7,7 @@ namespace {
 
 // How many rows ahead to ask for memory: about what a core can have in flight.
 constexpr size_t kLookAhead = 12;
+
 constexpr uint32_t kEnds = Record::kTerminated | Record::kTruncated;
 
 // Reads the observation whose oldest frame is in `slot`.
@@ -65,6 +66,12 @@ void gather_steps(const Store& store, std::span<const Slot> items, const SampleR
 // Turns the rewards of one sequence into n-step sums whose windows shorten at its end.
 void sum_windows(const BufferShape& shape, size_t steps, bool terminated, float* reward,
                  float* discount, int64_t* next_index) {
+  if (shape.n_step == 1) {
+    std::fill_n(discount, steps, static_cast<float>(shape.gamma));
+    std::iota(next_index, next_index + steps, 1);
+    if (terminated) discount[steps - 1] = 0;
+    return;
+  }
   for (size_t step = 0; step < steps; ++step) {
     const size_t end = std::min(step + shape.n_step, steps);
     double total = reward[step], factor = shape.gamma;
@@ -81,62 +88,70 @@ void pad(Columns columns, size_t last_real, size_t end) {
   for (size_t row = last_real + 1; row < end; ++row) copy_row(columns, row, columns, last_real);
 }
 
-// As with windows, the sequences of a group advance together.
-void gather_sequences(const Store& store, std::span<const Slot> items, size_t first_row,
-                      const SampleRows& to) {
-  struct Cursor {
-    Slot slot, stack;
-    size_t steps, most;  // `most` is known once the item's own slot has been reached
-  };
+// Reads the steps of a chain, which starts at the oldest frame of the first, into consecutive rows.
+// Returns whether the last one terminated.
+bool read_run(const Store& store, std::span<const Slot> chain, const SampleRows& to, size_t obs_row,
+              size_t step_row) {
   const Ring& ring = store.ring;
+  const auto steps = chain.subspan(store.shape.frames - 1, chain.size() - store.shape.frames);
+  ring.read_obs_run(chain.data(), steps.size() + 1, to.obs, obs_row);
+  ring.read_step_run(steps.data(), steps.size(), to.action, to.fields, step_row);
+  for (size_t k = 0; k < steps.size(); ++k) to.reward[step_row + k] = ring[steps[k]].reward;
+  return ring[steps.back()].flags & Record::kTerminated;
+}
+
+void read_sequence(const Store& store, std::span<const Slot> chain, Slot item, const SampleRows& to,
+                   size_t row) {
   const BufferShape& shape = store.shape;
-  const size_t width = shape.burn_in + shape.length;
-  Cursor cursors[kLookAhead];
-  for (size_t k = 0; k < items.size(); ++k) {
-    Slot slot = ring.lineage(items[k]).origin;
-    const Slot stack = slot;
-    for (size_t frame = 1; frame < shape.frames; ++frame) slot = ring[slot].next;
-    ring.prefetch(slot);
-    cursors[k] = {slot, stack, 0, width};
-    to.burn_in[first_row + k] = 0;
+  const size_t width = shape.burn_in + shape.length, steps = chain.size() - shape.frames,
+               start = row * width;
+  const auto first_step = chain.begin() + static_cast<ptrdiff_t>(shape.frames - 1);
+  to.burn_in[row] = std::find(first_step, chain.end(), item) - first_step;
+  to.length[row] = static_cast<int64_t>(steps);
+  to.terminated[row] = read_run(store, chain, to, row * (width + 1), start);
+  if (!shape.state.empty()) {
+    const bool stored = store.ring[*first_step].flags & Record::kHasState;
+    store.states.read(stored ? store.ring.lineage(*first_step).state : 0, to.state, row);
   }
-  for (size_t k = 0; !shape.state.empty() && k < items.size(); ++k) {
-    const bool stored = ring[cursors[k].slot].flags & Record::kHasState;
-    store.states.read(stored ? ring.lineage(cursors[k].slot).state : 0, to.state, first_row + k);
-  }
+  sum_windows(shape, steps, to.terminated[row], to.reward + start, to.discount + start,
+              to.next_index + start);
 
-  for (size_t step = 0; step < width; ++step) {
-    for (size_t k = 0; k < items.size(); ++k) {
-      Cursor& cursor = cursors[k];
-      const Record& record = ring[cursor.slot];
-      if (step >= cursor.most || !(record.flags & Record::kLinked)) continue;
-      ring.prefetch(record.next);
-      const size_t row = first_row + k;
-      if (cursor.slot == items[k]) {
-        to.burn_in[row] = static_cast<int64_t>(step);
-        cursor.most = std::min(width, step + shape.length);
+  pad(to.obs, row * (width + 1) + steps, (row + 1) * (width + 1));
+  pad(to.action, start + steps - 1, start + width);
+  pad(to.fields, start + steps - 1, start + width);
+  for (size_t at = start + steps; at < start + width; ++at) {
+    to.reward[at] = to.discount[at] = 0;
+    to.next_index[at] = static_cast<int64_t>(steps);
+  }
+}
+
+// The chains of a group are followed together, as windows are, and then copied one by one.
+void gather_sequences(const Store& store, std::span<const Slot> items, const SampleRows& to) {
+  const Ring& ring = store.ring;
+  const size_t longest = store.shape.history() + store.shape.length + 1;
+  std::vector<Slot> chains(kLookAhead * longest);
+  for (size_t first = 0; first < items.size(); first += kLookAhead) {
+    const auto group = items.subspan(first, std::min(kLookAhead, items.size() - first));
+    size_t sizes[kLookAhead];
+    for (size_t k = 0; k < group.size(); ++k) {
+      chains[k * longest] = ring.lineage(group[k]).origin;
+      sizes[k] = longest;
+    }
+    for (size_t at = 1; at < longest; ++at) {
+      for (size_t k = 0; k < group.size(); ++k) {
+        if (at >= sizes[k]) continue;
+        const Slot slot = chains[k * longest + at - 1];
+        if (slot == group[k]) sizes[k] = at + store.shape.length;
+        if (ring[slot].flags & Record::kLinked) {
+          const Slot next = chains[k * longest + at] = ring[slot].next;
+          ring.prefetch(next);
+        } else {
+          sizes[k] = at;
+        }
       }
-      read_obs(store, cursor.stack, to.obs, row * (width + 1) + step);
-      ring.read_step(cursor.slot, to.action, to.fields, row * width + step);
-      to.reward[row * width + step] = record.reward;
-      to.terminated[row] = record.flags & Record::kTerminated;
-      cursor = {record.next, ring[cursor.stack].next, step + 1, cursor.most};
     }
-  }
-
-  for (size_t k = 0; k < items.size(); ++k) {
-    const size_t row = first_row + k, steps = cursors[k].steps, start = row * width;
-    to.length[row] = static_cast<int64_t>(steps);
-    read_obs(store, cursors[k].stack, to.obs, row * (width + 1) + steps);
-    pad(to.obs, row * (width + 1) + steps, (row + 1) * (width + 1));
-    pad(to.action, start + steps - 1, start + width);
-    pad(to.fields, start + steps - 1, start + width);
-    sum_windows(shape, steps, to.terminated[row], to.reward + start, to.discount + start,
-                to.next_index + start);
-    for (size_t at = start + steps; at < start + width; ++at) {
-      to.reward[at] = to.discount[at] = 0;
-      to.next_index[at] = static_cast<int64_t>(steps);
-    }
+    for (size_t k = 0; k < group.size(); ++k)
+      read_sequence(store, {&chains[k * longest], sizes[k]}, group[k], to, first + k);
   }
 }
 
@@ -144,22 +159,11 @@ void gather_sequences(const Store& store, std::span<const Slot> items, size_t fi
 
 void gather(const Store& store, std::span<const Slot> items, const SampleRows& to) {
   for (size_t row = 0; row < items.size(); ++row) to.key[row] = store.serial_of(items[row]);
-  if (!store.shape.sequences) return gather_steps(store, items, to);
-  for (size_t row = 0; row < items.size(); row += kLookAhead) {
-    gather_sequences(store, items.subspan(row, std::min(kLookAhead, items.size() - row)), row, to);
-  }
+  store.shape.sequences ? gather_sequences(store, items, to) : gather_steps(store, items, to);
 }
 
 void gather_chain(const Store& store, std::span<const Slot> chain, const SampleRows& to) {
-  const size_t steps = chain.size() - store.shape.frames;
-  for (size_t step = 0; step < steps; ++step) {
-    const Slot slot = chain[step + store.shape.frames - 1];
-    read_obs(store, chain[step], to.obs, step);
-    store.ring.read_step(slot, to.action, to.fields, step);
-    to.reward[step] = store.ring[slot].reward;
-    *to.terminated = store.ring[slot].flags & Record::kTerminated;
-  }
-  read_obs(store, chain[steps], to.obs, steps);
+  *to.terminated = read_run(store, chain, to, 0, 0);
 }
 
 }  // namespace rlcore

@@ -20,10 +20,11 @@ bool is_mass(double mass) { return mass >= 0 && mass <= 2 * kLargestPriority; }
 
 std::vector<std::span<std::byte>> Store::sections() const {
   const size_t used = std::min<size_t>(counters().end, ring.slots());
-  return {std::as_writable_bytes(streams()),
-          {ring.start(0), used * ring.record_bytes()},
-          std::as_writable_bytes(tree ? tree->leaves().first(used) : std::span<double>()),
-          states.touched()};
+  return {
+      std::as_writable_bytes(streams()),
+      {ring.start(0), used * ring.record_bytes()},
+      std::as_writable_bytes(shape.prioritized ? tree->leaves().first(used) : std::span<double>()),
+      states.touched()};
 }
 
 void Store::prepare(const Counters& saved) {
@@ -38,10 +39,12 @@ void Store::prepare(const Counters& saved) {
 }
 
 void Store::wipe(const Counters& earlier) {
+  const size_t used = std::min<size_t>(counters().end, ring.slots());
   for (std::span<std::byte> section : sections()) std::ranges::fill(section, std::byte{0});
   counters() = earlier;
   counters().oldest = earlier.end;
   counters().states = 0;
+  if (tree) std::ranges::fill(tree->leaves().first(used), 0);
   recount();
 }
 

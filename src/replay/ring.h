@@ -88,6 +88,12 @@ class Ring {
                    });
   }
 
+  // Consecutive rows at once, a column at a time. Row k is the observation whose oldest frame is
+  // chain[k], or the step in chain[k]; `chain` has as many slots as that reaches.
+  void read_obs_run(const Slot* chain, size_t count, Columns to, size_t first_row) const;
+  void read_step_run(const Slot* chain, size_t count, Columns action, Columns fields,
+                     size_t first_row) const;
+
   // Starts loading a record, or the start of a large one.
   void prefetch(Slot slot) const {
     for (size_t at = 0; at < prefetch_bytes_; at += kCacheLine)
@@ -125,6 +131,8 @@ class Ring {
       stored += field_bytes_[c];
     }
   }
+
+  void read_run(const Slot* chain, size_t count, size_t offset, size_t bytes, Column to) const;
 
   std::byte* memory_ = nullptr;
   std::vector<ObsLeaf> obs_;

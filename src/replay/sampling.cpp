@@ -14,7 +14,7 @@ namespace {
 
 uint64_t next_bits(Counters& counters) { return random_bits(counters.seed, counters.draws++); }
 
-// Draws again where a slot is no item. Every stretch of `length` steps has one, so that ends soon.
+// Draws again where a slot is no item, as few are.
 void draw_uniform(const Store& store, Serial start, std::span<Slot> slots) {
   Counters& counters = store.counters();
   const auto span = static_cast<uint64_t>(counters.end - start);
@@ -94,7 +94,7 @@ void Buffer::sample(size_t count, size_t recent, double beta, const SampleRows& 
 }
 
 void Buffer::update_priorities(std::span<const Serial> keys, std::span<const double> priorities) {
-  if (!store_.tree) throw UsageError(kNotPrioritized);
+  if (!shape().prioritized) throw UsageError(kNotPrioritized);
   // Copies, so that what is checked is what is used whatever another thread does to the arrays.
   const std::vector<Serial> serials(keys.begin(), keys.end());
   std::vector<double> masses(priorities.begin(), priorities.end());

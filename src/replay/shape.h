@@ -33,6 +33,9 @@ struct BufferShape {
 
   // Each stream's newest observation waits for its transition in slots beyond the capacity.
   size_t slots() const { return capacity + streams * frames; }
+  // Sequences are too sparse among the slots to be found by trying slots at random, so they are
+  // drawn from a tree even when their masses are all 1.
+  bool has_tree() const { return prioritized || sequences; }
   // How many links before its first step an item can start reading.
   size_t history() const { return burn_in + frames - 1; }
 };

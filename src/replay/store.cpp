@@ -8,7 +8,7 @@ namespace rlcore {
 namespace {
 
 size_t tree_bytes(const BufferShape& shape) {
-  return shape.prioritized ? SumTree::bytes_needed(shape.slots(), shape.weigh_by_buffer) : 0;
+  return shape.has_tree() ? SumTree::bytes_needed(shape.slots(), shape.weigh_by_buffer) : 0;
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ Store::Store(BufferShape given, Memory memory, int descriptor, uint64_t seed)
              header_.next_free_state, shape) {
   std::byte* records = memory_.data() + ring_offset(shape);
   ring.bind(records);
-  if (shape.prioritized)
+  if (shape.has_tree())
     tree.emplace(records - tree_bytes(shape), ring.slots(), shape.weigh_by_buffer);
   if (memory == Memory::kExisting) return;
   new (&header_) Header{};

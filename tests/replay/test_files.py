@@ -230,7 +230,8 @@ def test_saving_and_loading_images_takes_no_second_copy(run_script):
             return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
 
         before = peak()
-        buffer = rlcore.ReplayBuffer(2000, rlcore.Spec(spaces.Box(0, 255, (100_000,), np.uint8), spaces.Discrete(2)))
+        spec = rlcore.Spec(spaces.Box(0, 255, (100_000,), np.uint8), spaces.Discrete(2))
+        buffer = rlcore.ReplayBuffer(2000, spec)
         image = np.ones(100_000, np.uint8)
         for _ in range(2000):
             add(buffer, image, image)

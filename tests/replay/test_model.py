@@ -54,7 +54,7 @@ def plain(nest):
 
 
 def play(buffer, frames, events, reload):
-    """Streams step unevenly, terminate (T), truncate (t) and jump (j); the last adds whole episodes."""
+    """Streams step unevenly, terminate (T), truncate (t) and jump (j); the last adds episodes."""
     episodes, current = [], {}
     for stream, event in events:
         if event == "s":
