@@ -52,7 +52,9 @@ clean:
 EDITABLE := PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation \
 	--config-settings build-dir=build/module --editable
 
-.venv/built: .venv/tools CMakeLists.txt $(filter src/%,$(CXX_FILES))
+# An editable install lists the modules, so adding or removing one also calls for another.
+.venv/built: .venv/tools CMakeLists.txt $(filter src/%,$(CXX_FILES)) \
+		$(shell find rlcore -type d ! -name __pycache__)
 	@echo "Installing rlcore into .venv; the first time takes a few minutes."
 	@$(EDITABLE) .
 	@touch $@

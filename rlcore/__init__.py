@@ -18,6 +18,7 @@ from rlcore.replay import Field, Mix, Prioritized, RateLimit, ReplayBuffer, Sequ
 from rlcore.spec import Spec
 
 if TYPE_CHECKING:
+    from rlcore.checkpoint import load
     from rlcore.learners import DQN, PPO
     from rlcore.training import train
 
@@ -41,13 +42,14 @@ __all__ = [
     "compat",
     "datasets",
     "evaluate",
+    "load",
     "make",
     "train",
 ]
 
 # These load torch, which workers and NumPy or JAX programs should not wait for.
-_LAZY_NAMES = {"DQN": "learners", "PPO": "learners", "train": "training"}
-_LAZY_MODULES = {"learners", "loop", "nets", "ops", "policies"}
+_LAZY_NAMES = {"DQN": "learners", "PPO": "learners", "train": "training", "load": "checkpoint"}
+_LAZY_MODULES = {"compose", "learners", "loop", "nets", "ops", "policies"}
 
 
 def __getattr__(name: str) -> Any:

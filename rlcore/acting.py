@@ -33,7 +33,7 @@ class RandomPolicy:
 
     def __init__(self, action_space: Space, seed: int) -> None:
         self._spaces = leaf_spaces(action_space)
-        self._noise = _core.Noise(seed)
+        self.noise = _core.Noise(seed)
 
     def initial_state(self, n: int) -> None:
         return None
@@ -43,7 +43,7 @@ class RandomPolicy:
 
     def _draw(self, space: Any, ids: NDArray[np.int64]) -> NDArray[Any]:
         shape, width = (len(ids), *space.shape), int(np.prod(space.shape))
-        unit = self._noise.uniform(ids, width).reshape(shape)
+        unit = self.noise.uniform(ids, width).reshape(shape)
         low, high = integer_bounds(space) or (space.low, space.high)
         low, high = np.asarray(low, np.float64), np.asarray(high, np.float64)
         whole = space.dtype.kind != "f"
@@ -59,7 +59,7 @@ class RandomPolicy:
                     start - np.log(unit),
                     end + np.log(unit),
                 ],
-                self._noise.normal(ids, width).reshape(shape),
+                self.noise.normal(ids, width).reshape(shape),
             )
         return np.clip(np.floor(drawn) if whole else drawn, low, high).astype(space.dtype)  # type: ignore[no-any-return]
 
@@ -110,6 +110,10 @@ class Actor:
         if self._initial is None:
             return None
         return map_leaves(np.array, self._state if state is None else state)
+
+    def restore(self, state: Nest) -> None:
+        if self._state is not None and state is not None:
+            put(self._state, slice(None), state)
 
     def cleared(self, state: Nest, ids: NDArray[np.int64], first: NDArray[np.bool_]) -> Nest:
         """`state`, which has a row per id, with the initial one written where `first` is set."""

@@ -15,6 +15,10 @@ def integer(name: str, value: object, low: int = 1, high: float = math.inf) -> i
     return int(value)
 
 
+def count(name: str, value: object) -> int:
+    return integer(name, value, 0)
+
+
 def number(name: str, value: object, low: float = 0, high: float = math.inf) -> float:
     """`value` as a float, if it is a finite number from `low` to `high`."""
     if isinstance(value, bool) or not isinstance(value, float | numbers.Real):

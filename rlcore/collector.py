@@ -1,7 +1,7 @@
 """Runs a policy in a pool, and keeps what happens."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +15,10 @@ from rlcore.errors import Error
 from rlcore.nest import Nest, map_leaves, take
 from rlcore.replay.buffer import ReplayBuffer, Tags
 
+_STEP_FIELDS = ("obs", "final_obs", "first", "reward", "terminated", "truncated")
 
-@dataclass(frozen=True, eq=False)
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Stats:
     """The steps that one call took, and an entry for each episode that it finished."""
 
@@ -25,6 +27,8 @@ class Stats:
     lengths: NDArray[np.int64]
     info: dict[str, NDArray[Any]]
     """Each of the pool's `info_keys` on the episode's last step, with its mask."""
+    policy_seconds: float
+    """How much of the call went to choosing actions."""
 
 
 class Collector:
@@ -83,7 +87,11 @@ class Collector:
         self._explore, self._overlap = explore, overlap
         self._seed = envs._seed if seed is None else seed
         self._stores = buffer is not None and bool(buffer.fields or buffer.sequences)
-        self._random: Actor | None = None
+        self._random_policy = RandomPolicy(
+            envs.spec.action_space, seeding.derive(self._seed, "random actions")
+        )
+        self._random = self._actor_for(self._random_policy)
+
         self.policy = policy
         self._open: _core.Collector | None = _core.Collector(
             stepper,
@@ -111,10 +119,10 @@ class Collector:
             policy = FunctionPolicy(policy)
         self._actor = self._actor_for(policy) if hasattr(policy, "act") else None
 
-    def reset(self) -> None:
+    def reset(self, *, seed: seeding.Seed = None) -> None:
         """Start new episodes. Open ones are stored as truncated."""
         core = self._loop()
-        core.adopt(self.envs.reset().ids)
+        core.adopt(self.envs.reset(seed=seed).ids)
         self._sound = True
 
     def collect(
@@ -182,6 +190,45 @@ class Collector:
                 episodes.append(steps[start:end])
         return episodes
 
+    def state_dict(self) -> dict[str, Any]:
+        """Where the envs are, as plain values and arrays, without the policy or the buffer."""
+        core = self._ready()
+        core.drain()
+        step, returns, lengths = core.snapshot()
+        return {
+            "envs": self.envs._parts()[0].snapshot(),
+            "attributes": [[*place, value] for place, value in self.envs._attributes.items()],
+            "step": {name: getattr(step, name) for name in _STEP_FIELDS},
+            "returns": returns,
+            "lengths": lengths,
+            "memory": self._actor and self._actor.snapshot(),
+            "noise": self._random_policy.noise.state(),
+            "next_extra_episode": self._next_extra_episode,
+        }
+
+    def load_state_dict(self, state: dict[str, Any], *, seed: int | None = None) -> bool:
+        """Carry on from there, and say whether that is exact, which takes native envs.
+
+        Other envs are reset with `seed`, and their open episodes are truncated.
+        """
+        core = self._loop()
+        for index, name, value in state["attributes"]:
+            self.envs.set_attr(name, value, [index])
+        self._random_policy.noise = _core.Noise.from_state(state["noise"].tolist())
+        self._next_extra_episode = state["next_extra_episode"]
+        step = self.envs.reset(seed=seed)
+        exact = self.envs.native and state["envs"] is not None
+        if exact:
+            self.envs._parts()[0].restore(state["envs"])
+            step = dataclasses.replace(step, **map_leaves(np.array, state["step"]))
+            core.resume(step, state["returns"].tolist(), state["lengths"].tolist())
+            if self._actor is not None:
+                self._actor.restore(state["memory"])
+        else:
+            core.adopt(step.ids)
+        self._sound = True
+        return exact
+
     def close(self) -> None:
         """Give up the pool, which stays open, so that it can be evaluated on."""
         self._open = None
@@ -221,11 +268,6 @@ class Collector:
         """What the native loop calls: an Actor with each step, or a function with its obs."""
         if not random and self._policy is not None:
             return self._actor or self._policy
-        if self._random is None:
-            policy = RandomPolicy(
-                self.envs.spec.action_space, seeding.derive(self._seed, "random actions")
-            )
-            self._random = self._actor_for(policy)
         # The policy will not have seen these steps, so what it remembers is out of date.
         self.policy = self._policy
         return self._random
@@ -240,7 +282,13 @@ class Collector:
         self._sound = False
         result = core.run(actor, isinstance(actor, Actor), constants, **limits)
         self._sound = True
-        self.stats = Stats(result["steps"], result["returns"], result["lengths"], result["info"])
+        self.stats = Stats(
+            result["steps"],
+            result["returns"],
+            result["lengths"],
+            result["info"],
+            result["policy_seconds"],
+        )
         return result
 
     def _record(self, **limits: Any) -> tuple[NDArray[np.int64], dict[str, Nest]]:

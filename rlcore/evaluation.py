@@ -24,11 +24,17 @@ class Evaluation(Stats):
 
 
 def evaluate(
-    policy: PolicyLike, envs: Pool, episodes: int = 100, *, max_length: int = 200_000
+    policy: PolicyLike,
+    envs: Pool,
+    episodes: int = 100,
+    *,
+    seed: int | None = None,
+    max_length: int = 200_000,
 ) -> Evaluation:
     """Reset `envs`, and run exactly `episodes` episodes without exploration, shared evenly.
 
-    Raises Error if they average more than `max_length` steps, since they may never end.
+    With a `seed` the episodes start alike each time. Raises Error if they average more than
+    `max_length` steps, since they may never end.
     """
     checks.integer("max_length", max_length)
     if isinstance(envs, Pool) and envs._collectors:
@@ -36,7 +42,8 @@ def evaluate(
             "a collector is using this pool, and evaluating would cut its episodes short; "
             "make another pool to evaluate on, or close the collector"
         )
-    with Collector(policy, envs, explore=False) as collector:
+    with Collector(policy, envs, explore=False, seed=seed) as collector:
+        collector.reset(seed=seed)
         quotas = collector._quotas(episodes)
         collector._run(False, episodes=quotas, steps_per_env=max_length * max(quotas))
     assert collector.stats is not None

@@ -1,4 +1,4 @@
-"""Writing a file so that a kill or a full disk leaves the last good one."""
+"""Writing files so that a kill leaves the last good one, and reporting damaged ones."""
 
 import contextlib
 import fcntl
@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
+
+from rlcore.errors import Error
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -57,3 +59,29 @@ def _exclusively(path: Path) -> Iterator[BinaryIO]:
             # After a failed write, closing fails the same way and would hide the first error.
             with contextlib.suppress(OSError):
                 file.close()
+
+
+@contextlib.contextmanager
+def reading(path: PathLike, *also: type[Exception]) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file's contents is reported as damage to it."""
+    symptoms = (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        RuntimeError,
+        OverflowError,
+        *also,
+    )
+    try:
+        yield
+    except symptoms as error:
+        raise Error(f"{path} is damaged: {error}") from error
+
+
+def require_version(path: PathLike, version: int, newest: int) -> None:
+    if version > newest:
+        raise Error(
+            f"{path} has format version {version}, "
+            f"but this rlcore reads up to {newest}; upgrade rlcore"
+        )

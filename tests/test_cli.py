@@ -3,7 +3,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import imageio.v2 as imageio
+import numpy as np
 import pytest
+import torch
+
+import rlcore
+from rlcore import cli, runs
+from rlcore.cli import plot
+from tests.toys import Match
 
 NOISY = """
 from tests.toys import Match
@@ -12,36 +20,60 @@ def make(offset):
     print("a banner")
     return Match(offset)
 """
+QUICK = "--steps 2000 --num-envs 4 --hidden 16 16 --quiet"
 
 
 @pytest.fixture
-def rlcore(tmp_path, monkeypatch):
+def command(tmp_path, monkeypatch, capfd):
+    """Runs a command line in this process, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["rlcore", *line.split()])
+        cli.main()
+        return capfd.readouterr().out
+
+    return run
+
+
+def test_json_is_all_that_the_program_prints_even_with_a_noisy_env(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
     (tmp_path / "noisy.py").write_text(NOISY)
-    command = Path(sys.executable).with_name("rlcore")
-    return lambda line: subprocess.run(
-        [command, *line.split()], cwd=tmp_path, capture_output=True, text=True
-    )
-
-
-def test_json_is_all_that_is_printed_even_by_a_noisy_env(rlcore):
-    done = rlcore(
-        'train ppo noisy:make --env-kwargs {"offset":3} --json'
-        " --steps 2000 --num-envs 4 --lr 0.01 --hidden 16 16"
+    line = f'train ppo noisy:make --env-kwargs {{"offset":3}} --json --lr 0.01 {QUICK}'
+    done = subprocess.run(
+        [Path(sys.executable).with_name("rlcore"), *line.split()],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     summary = json.loads(done.stdout)
-    assert (summary.keys(), summary["score"], summary["steps"]) == (
-        {"score", "steps", "seconds"},
+    assert (list(summary), summary["score"], summary["steps"]) == (
+        ["score", "steps", "seconds"],
         1,
         2048,
     )
     assert "a banner" in done.stderr
 
 
-def test_bench_names_a_setting_that_it_timed(rlcore):
-    *rows, best = rlcore(
+def test_help_loads_no_torch(run_script):
+    out = run_script("""
+        import contextlib, sys
+        from rlcore import cli
+        for line in ["", *cli._COMMANDS, "train dqn", "train ppo CartPole-v1"]:
+            sys.argv = ["rlcore", *line.split(), "--help"]
+            with contextlib.suppress(SystemExit):
+                cli.main()
+        print("torch" in sys.modules)
+    """)
+    assert out.endswith("False\n")
+    assert all(flag in out for flag in ("--target-period", "--entropy-weight", "--video"))
+
+
+def test_bench_names_a_setting_that_it_timed(command):
+    *rows, best = command(
         "bench tests.toys:Counter --seconds 0.01 --num-envs 1 4 --workers 0 2"
-    ).stdout.splitlines()
+    ).splitlines()
     settings = [row.split()[:2] for row in rows[1:]]
     assert settings == [["1", "0"], ["4", "0"], ["4", "2"]]
     assert best.split()[2:5:2] in settings
@@ -52,10 +84,116 @@ def test_bench_names_a_setting_that_it_timed(rlcore):
     [
         ("trian", "did you mean 'train'"),
         ("train pp CartPole-v1", "did you mean 'ppo'"),
-        ("bench CartPol-v1", "CartPole"),
+        ("train ppo CartPol-v1", "Did you mean: `CartPole`"),
+        ("train ppo CartPole-v1 --gama 0.9", "did you mean '--gamma'"),
+        ("train ppo", "expected an env"),
+        ("eval nowhere", "holds no run"),
     ],
 )
-def test_a_mistake_gets_one_line_and_a_failing_status(rlcore, line, message):
-    done = rlcore(line)
-    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
-    assert message in done.stderr
+def test_a_mistake_gets_one_line_and_a_failing_status(command, line, message):
+    with pytest.raises(SystemExit, match=message) as caught:
+        command(line)
+    assert len(caught.value.code.splitlines()) == 1
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_flags_override_a_config_file_and_the_result_is_saved(encoding, newline, command):
+    lines = [
+        'learner = "ppo"',
+        'env = "Pendulum-v1"',
+        "steps = 1e2",
+        "num-envs = 2",
+        "lr = 1",
+        "hidden = [8]",
+        "gamma = 0.5",
+        "quiet = true",
+        'run_dir = "run"',
+        "[env_kwargs]",
+        "g = 3.5",
+    ]
+    Path("run.toml").write_text(newline.join(lines), encoding, newline="")
+    command("train --config run.toml --gamma 0.75 --seed 3")
+    record = runs.RunRecord.read("run")
+    assert (record.steps, record.seed, record.env_kwargs) == (100, 3, {"g": 3.5})
+    assert [record.config[name] for name in ("num_envs", "lr", "hidden", "gamma", "epochs")] == [
+        2,
+        1,
+        [8],
+        0.75,
+        8,
+    ]
+    Path("run.toml").write_text('learner = "ppo"\ngama = 1')
+    with pytest.raises(SystemExit, match="did you mean 'gamma'"):
+        command("train --config run.toml")
+
+
+def test_resume_gives_what_an_unbroken_run_does(command):
+    command(f"train dqn CartPole-v1 {QUICK} --run-dir straight")
+    command(f"train dqn CartPole-v1 {QUICK} --run-dir resumed --steps 1200")
+    command("resume resumed --steps 1600 --quiet")
+    command("train dqn CartPole-v1 --run-dir resumed --resume --steps 2000 --quiet")
+    torch.testing.assert_close(
+        *(rlcore.load(name).state_dict() for name in ("straight", "resumed")), rtol=0, atol=0
+    )
+
+
+def test_a_run_never_decides_what_is_imported_and_its_episodes_train_another(command):
+    command(f"train ppo tests.toys:Match {QUICK} --lr 0.01 --workers 0 --run-dir run")
+    for line in ("resume run", "eval run", "record run"):
+        with pytest.raises(SystemExit, match=r"passed again: --env tests\.toys:Match"):
+            command(line)
+    assert json.loads(command("eval run --env tests.toys:Match --json"))["score"] == 1
+    command("record run --env tests.toys:Match --episodes 23 --out demos.replay")
+    assert [e.reward.sum() for e in rlcore.ReplayBuffer.load("demos.replay").episodes()] == [1] * 23
+    with pytest.raises(SystemExit, match="already exists"):
+        command("record run --env tests.toys:Match --out demos.replay")
+    summary = json.loads(
+        command(
+            f"train dqn tests.toys:Match --data demos.replay {QUICK} --workers 0 --json --run-dir offline"
+        )
+    )
+    assert (summary["steps"], runs.RunRecord.read("offline").offline) == (2001, True)
+
+
+def test_eval_films_a_whole_episode(command):
+    command('train ppo Pendulum-v1 --env-kwargs {"max_episode_steps":12} --run-dir run ' + QUICK)
+    command("eval run --episodes 2 --video film.mp4")
+    frames = imageio.mimread("film.mp4")
+    assert (len(frames), frames[0].shape) == (12, (500, 500, 3))
+    assert not np.array_equal(frames[0], frames[-1])
+
+
+@pytest.mark.parametrize("kwargs", [{"offset": 1000.0, "continuous": True}, {"nested": True}])
+def test_an_exported_policy_gives_the_same_actions_at_any_batch_size(kwargs, command, make):
+    envs = make(Match, 300, workers=0, env_kwargs=kwargs)
+    policy = rlcore.train("ppo", envs, steps=1, horizon=2, run_dir="run", quiet=True).policy
+    command("export run")
+    program, obs = torch.export.load("run/policy.pt2").module(), envs.reset().obs
+    for count in (1, 300):
+        rows = rlcore.nest.take(obs, slice(count))
+        np.testing.assert_allclose(
+            program(rlcore.nest.map_leaves(torch.from_numpy, rows)).detach(),
+            policy(rows),
+            atol=1e-5,
+        )
+
+
+def test_plot_averages_seeds_and_names_what_differs(command):
+    curves = {"a": (0, 0.5, [0, 10]), "b": (1, 0.5, [20, 50]), "c": (0, 0.9, [1, 1])}
+    for name, (seed, gamma, scores) in curves.items():
+        Path(name).mkdir()
+        runs.RunRecord(
+            "ppo", "_$x^$", None, {}, {}, False, {"gamma": gamma}, seed, 9, None, 1, False
+        ).write(Path(name))
+        records = [{"steps": 100 * i, "seconds": i, "evaluation": s} for i, s in enumerate(scores)]
+        Path(name, runs.METRICS).write_text(
+            "".join(json.dumps(r) + "\n" for r in records) + '{"half a li'
+        )
+    (axes,) = plot.draw(tuple(map(Path, curves)), "seconds", "evaluation").axes
+    assert axes.lines[0].get_xydata()[[0, -1]].tolist() == [[0, 10], [1, 30]]
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == [
+        "ppo on _$x^$, gamma=0.5, 2 seeds",
+        "ppo on _$x^$, gamma=0.9, 1 seed",
+    ]
+    command("plot a b c --out new/curves.png")
+    assert imageio.imread("new/curves.png").std() > 0

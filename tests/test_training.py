@@ -29,7 +29,8 @@ def test_cartpole_is_solved_and_the_run_stops_there(name):
 def test_one_seed_gives_the_same_weights_and_another_does_not(name):
     first, again, other = (quick(name, seed=seed).policy.state_dict() for seed in (0, 0, 1))
     torch.testing.assert_close(first, again, rtol=0, atol=0)
-    assert not all(map(torch.equal, first.values(), other.values()))
+    name = "network.head.layers.0.weight"
+    assert not torch.equal(first[name], other[name])
 
 
 def test_weights_do_not_depend_on_the_workers(make):

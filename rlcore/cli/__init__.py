@@ -11,6 +11,11 @@ from rlcore.errors import EnvError, Error
 # Each is a module with a main(args), imported only when it runs so that help comes at once.
 _COMMANDS = {
     "train": "Train a learner on an env",
+    "resume": "Carry on a run",
+    "eval": "Score or film a run's policy",
+    "record": "Save a run's episodes as a dataset",
+    "plot": "Draw learning curves across seeds",
+    "export": "Save a run's policy with torch.export",
     "bench": "Time an env across worker and env counts",
 }
 
@@ -26,7 +31,7 @@ def main() -> None:
     try:
         checks.one_of("command", name, _COMMANDS)
         importlib.import_module(f"rlcore.cli.{name}").main(args)
-    except (Error, ValueError, OSError) as error:
+    except (Error, ValueError, TypeError, OSError) as error:
         if isinstance(error, EnvError) and error.__cause__:
             traceback.print_exception(error.__cause__)
         sys.exit(f"rlcore: {error}")

@@ -8,7 +8,7 @@ import tyro
 
 from rlcore import checks, limits
 from rlcore.acting import RandomPolicy
-from rlcore.cli.common import json_object, stdout_kept_clear
+from rlcore.cli.common import json_object, parse, stdout_kept_clear
 from rlcore.envs import Pool, make
 
 # A setting with fewer envs or workers is named the best unless another beats it by this much.
@@ -32,7 +32,7 @@ class Arguments:
 
 
 def main(args: list[str]) -> None:
-    parsed = tyro.cli(Arguments, args=args, prog="rlcore bench")
+    parsed = parse(Arguments, args, "bench")
     checks.positive("--seconds", parsed.seconds)
     kwargs = json_object("--env-kwargs", parsed.env_kwargs)
     cores = limits.usable_cores()

@@ -1,11 +1,24 @@
 """What several commands share."""
 
 import contextlib
+import dataclasses
+import importlib
 import json
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
+
+import gymnasium
+import tyro
+
+import rlcore
+from rlcore import checks, runs
+from rlcore.envs import Pool
+from rlcore.errors import Error
+
+_T = TypeVar("_T")
 
 
 def json_object(flag: str, text: str) -> dict[str, Any]:
@@ -30,3 +43,71 @@ def stdout_kept_clear() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def parse(kind: type[_T], args: list[str], command: str, description: str | None = None) -> _T:
+    """tyro's parsing, after a one-line answer to any flag that does not exist."""
+    known = {"--help", *_flags(kind)}
+    for word in args:
+        if word.startswith("--"):
+            checks.one_of("flag", word.partition("=")[0].replace("_", "-"), known)
+    return tyro.cli(
+        kind,
+        args=args,
+        prog=f"rlcore {command}",
+        description=description,
+        config=(tyro.conf.OmitArgPrefixes,),
+    )
+
+
+def _flags(kind: Any) -> Iterator[str]:
+    for field in dataclasses.fields(kind):
+        name = field.name.replace("_", "-")
+        yield from _flags(field.type) if dataclasses.is_dataclass(field.type) else [f"--{name}"]
+        if field.type is bool:
+            yield f"--no-{name}"
+
+
+def require_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise Error(
+            f"{error.name} is not installed; it comes with rlcore's {extra} extra"
+        ) from error
+
+
+def refuse_existing(path: Path) -> None:
+    if path.exists():
+        raise ValueError(f"{path} already exists; choose another name with --out")
+
+
+@dataclasses.dataclass
+class SavedRun:
+    run_dir: tyro.conf.Positional[Path]
+    """The run's folder."""
+    env: str | None = None
+    """An id or module:factory. Needed if the run's env is not one that Gymnasium knows."""
+
+    def record(self) -> runs.RunRecord:
+        return runs.RunRecord.read(self.run_dir)
+
+    def env_and_kwargs(self) -> tuple[str, dict[str, Any]]:
+        """A file never decides what is imported, so only an id in the registry is taken from it."""
+        record = self.record()
+        if self.env is None and record.env_source not in gymnasium.registry:
+            hint = record.env_source or "ENV"
+            raise ValueError(
+                f"{self.run_dir} needs its env ({record.env}) passed again: --env {hint}"
+            )
+        env = self.env or record.env_source or ""
+        return env, record.env_kwargs if env == record.env_source else {}
+
+    def make(self, num_envs: int, workers: int | None = None, **more_kwargs: Any) -> Pool:
+        env, kwargs = self.env_and_kwargs()
+        return rlcore.make(env, num_envs, workers=workers, env_kwargs=kwargs | more_kwargs)
+
+    def policy(self, envs: Pool) -> Any:
+        policy = rlcore.load(self.run_dir)
+        policy.spec.require_same_spaces(envs.spec, "the env")
+        return policy

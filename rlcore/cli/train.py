@@ -2,86 +2,130 @@
 
 import dataclasses
 import json
+import tomllib
+from pathlib import Path
 from typing import Any
 
 import tyro
 
-from rlcore.cli.common import json_object, stdout_kept_clear
-from rlcore.envs import make
+from rlcore import checks, runs
+from rlcore.cli import launch
+from rlcore.cli.common import json_object, parse
+from rlcore.configs import CONFIGS
 from rlcore.presets import preset
+
+_LARGEST_CONFIG_BYTES = 2**20
 
 
 @dataclasses.dataclass
-class Arguments:
-    """Train a learner on an env. `rlcore train LEARNER ENV --help` adds that learner's settings."""
+class Arguments(launch.Options):
+    """Train a learner on an env: rlcore train LEARNER ENV [flags], or rlcore train --config FILE.
 
-    learner: tyro.conf.Positional[str]
-    """ppo or dqn."""
-    env: tyro.conf.Positional[str]
-    """A Gymnasium id, or module:factory."""
-    steps: int | None = None
-    """The most transitions to collect; by default the preset's, or a million."""
-    stop_at: float | None = None
-    """Stop once an evaluation is clearly at this score."""
-    seed: int = 0
-    """Covers envs, exploration, sampling and weights."""
-    workers: int | None = None
-    """Processes for Python envs, or threads for native ones; by default the usable cores."""
+    LEARNER is ppo or dqn, and `rlcore train LEARNER --help` adds its settings. ENV is a Gymnasium
+    id, or module:factory.
+    """
+
+    seed: int | None = None
+    """Covers envs, exploration, sampling and weights; by default 0."""
+    run_dir: Path | None = None
+    """Where to keep checkpoints, metrics and the policy; without it nothing is written."""
+    resume: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Carry on the run in --run-dir, or start it if there is none."""
     env_kwargs: str = "{}"
     """Keywords for the env, as a JSON object."""
-    device: str = "cpu"
-    """Where the networks run."""
-    threads: int = 1
-    """For torch."""
-    quiet: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Show no progress."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print only a JSON summary on standard output."""
+    config: Path | None = None
+    """A TOML file with learner, env and any of these flags, which the command line overrides."""
 
 
 def main(args: list[str]) -> None:
-    named = args[:2]
-    if len(named) < 2 or any(word.startswith("-") for word in named):
-        tyro.cli(Arguments, args=args, prog="rlcore train")
-        raise ValueError("the learner and the env come first: rlcore train LEARNER ENV [flags]")
-
-    from rlcore import training
-
-    kind = training.learner_class(named[0])
-    tuned = preset(named[0], training.env_name(named[1]))
-    tuned.pop("steps", None)
-    defaults = dataclasses.field(default=kind.Config(**tuned))
-    both = dataclasses.make_dataclass(
-        "Train", [("settings", kind.Config, defaults)], bases=(Arguments,)
-    )
-    parsed: Any = tyro.cli(
-        both,
-        args=args,
-        prog="rlcore train",
-        description=f"Train {kind.__name__}.",
-        config=(tyro.conf.OmitArgPrefixes,),
-    )
-
-    kwargs = json_object("--env-kwargs", parsed.env_kwargs)
-    with (
-        stdout_kept_clear(),
-        make(
-            parsed.env,
-            parsed.settings.num_envs,
-            seed=parsed.seed,
-            workers=parsed.workers,
-            env_kwargs=kwargs,
-        ) as envs,
-    ):
-        options = {
-            name: getattr(parsed, name)
-            for name in ("steps", "seed", "stop_at", "device", "threads", "quiet")
-        }
-        run = training.train(kind, envs, **options, **vars(parsed.settings))
-    if parsed.json:
-        print(json.dumps({"score": run.score, "steps": run.steps, "seconds": run.seconds}))
-    else:
-        print(
-            f"score {run.score:.1f} over 100 episodes, "
-            f"after {run.steps:,} steps in {run.seconds:.1f} s"
+    words = args[: next((i for i, word in enumerate(args) if word.startswith("-")), len(args))]
+    flags = args[len(words) :]
+    written = _read_config(flags)
+    named = dict(zip(("learner", "env"), words, strict=False))
+    learner, env = ({name: written.pop(name, None) for name in ("learner", "env")} | named).values()
+    if learner is None or len(words) > 2:
+        parse(Arguments, [flag for flag in flags if flag in ("-h", "--help")], "train")
+        raise ValueError(
+            "expected rlcore train LEARNER ENV [flags], with the learner and env first"
         )
+    checks.one_of("learner", learner, CONFIGS)
+
+    own = [field.name for field in dataclasses.fields(Arguments)]
+    fields = [field.name for field in dataclasses.fields(CONFIGS[learner])]
+    for name in written:
+        checks.one_of("setting", name, [*own, *fields])
+    tuned = {name: value for name, value in preset(learner, str(env)).items() if name != "steps"}
+    from_file = {name: written[name] for name in fields if name in written}
+    defaults = CONFIGS[learner](**tuned | from_file)
+    both = dataclasses.make_dataclass(
+        "Train", [("settings", type(defaults), defaults)], bases=(Arguments,)
+    )
+    # The file's flags go first, so that tyro checks them and those given later win.
+    flags = [
+        word for name in own if name in written for word in _as_flag(name, written[name])
+    ] + flags
+    parsed: Any = parse(both, flags, f"train {learner} ENV", Arguments.__doc__)
+    if not isinstance(env, str):
+        raise ValueError("expected an env after the learner: rlcore train LEARNER ENV [flags]")
+
+    # Only what was asked for, so that a resumed run keeps the rest as it was saved.
+    asked = {
+        word[2:].partition("=")[0].replace("-", "_").removeprefix("no_")
+        for word in flags
+        if word.startswith("--")
+    }
+    settings = {
+        name: getattr(parsed.settings, name)
+        for name in fields
+        if name in asked or name in from_file
+    }
+    resuming = parsed.resume and parsed.run_dir and (parsed.run_dir / runs.RECORD).exists()
+    saved = runs.RunRecord.read(parsed.run_dir) if resuming else None
+    launch.launch(
+        parsed,
+        learner=learner,
+        env=env,
+        env_kwargs=json_object("--env-kwargs", parsed.env_kwargs),
+        config=CONFIGS[learner].named(saved.config)
+        if saved and saved.learner == learner
+        else parsed.settings,
+        seed=parsed.seed if parsed.seed is not None else saved.seed if saved else 0,
+        run_dir=parsed.run_dir,
+        resume=parsed.resume,
+        **settings,
+    )
+
+
+def _read_config(flags: list[str]) -> dict[str, Any]:
+    words = [
+        part
+        for flag in flags
+        for part in (flag.split("=", 1) if flag.startswith("--config=") else [flag])
+    ]
+    if "--config" not in words[:-1]:
+        return {}
+    path = words[words.index("--config") + 1]
+    with open(path, "rb") as file:
+        content = file.read(_LARGEST_CONFIG_BYTES + 1)
+    if len(content) > _LARGEST_CONFIG_BYTES:
+        raise ValueError(f"{path} is larger than 1 MiB, which no config file needs to be")
+    try:
+        table = tomllib.loads(content.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
+    settings = {name.replace("-", "_"): _whole(value) for name, value in table.items()}
+    if len(settings) < len(table):
+        raise ValueError(f"{path} gives a setting twice, with - and with _")
+    return settings
+
+
+def _whole(value: Any) -> Any:
+    """To TOML 1e6 is a float, but people write counts that way."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _as_flag(name: str, value: Any) -> list[str]:
+    flag = "--" + name.replace("_", "-")
+    if isinstance(value, bool):
+        return [flag] * value
+    return [f"{flag}={json.dumps(value) if isinstance(value, dict) else value}"]

@@ -33,5 +33,12 @@ class Backend(ABC):
     def check_options(self, options: dict[str, Any]) -> None:  # noqa: B027
         """Refuse reset options that are known to be wrong, before any episode is given up."""
 
+    def snapshot(self) -> dict[str, Any] | None:
+        """Arrays from which `restore` carries on exactly, if the envs allow that."""
+        return None
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        raise NotImplementedError
+
     def set_attr(self, ids: list[int], name: str, value: Any) -> None:
         self.apply(ids, access.set_attr, name, value)

@@ -11,7 +11,7 @@ from rlcore import checks, limits, seeding
 from rlcore.envs.backend import Backend
 from rlcore.envs.in_process import InProcessBackend
 from rlcore.envs.native import NativeBackend, why_no_twin
-from rlcore.envs.pool import Pool
+from rlcore.envs.pool import Origin, Pool
 from rlcore.envs.recipe import Recipe, Wrapper, portable, resolve
 from rlcore.envs.step import InfoKeys, info_spaces
 from rlcore.envs.vector_env import VectorEnvBackend
@@ -69,7 +69,7 @@ def make(
         }
         if names := [name for name, value in given.items() if value]:
             raise ValueError(f"{names[0]} does not apply to a vector env, which is already built")
-        return Pool(VectorEnvBackend(env, info), seeds, type(env.unwrapped).__name__, None)
+        return Pool(VectorEnvBackend(env, info), seeds, Origin(type(env.unwrapped).__name__), None)
 
     recipes = _recipes(env, count, env_kwargs, wrappers)
     is_instance = any(isinstance(recipe.source, gymnasium.Env) for recipe in recipes)
@@ -79,6 +79,10 @@ def make(
     obstacle = "info_keys needs the Python env" if info else why_no_twin(recipes)
     if native and obstacle:
         raise ValueError(f"native is True, but the env cannot run as a C++ twin: {obstacle}")
+
+    origin = Origin(_name(recipes[0]))
+    if isinstance(env, str) and not wrappers and not isinstance(env_kwargs, list | tuple):
+        origin = Origin(origin.name, env, recipes[0].kwargs)
 
     def build(recipes: list[Recipe], seeds: list[int | None]) -> Pool:
         share = min(workers, len(recipes))
@@ -98,7 +102,7 @@ def make(
             raise ValueError("step_timeout and restarts need worker processes, but workers is 0")
         else:
             backend = InProcessBackend(recipes, info)
-        return Pool(backend, seeds, _name(recipes[0]), None if is_instance else rebuild)
+        return Pool(backend, seeds, origin, None if is_instance else rebuild)
 
     def rebuild(size: int, seed: int | None) -> Pool:
         # Envs that differ from one another are all kept, so that the new pool is the same mix.

@@ -32,6 +32,7 @@ _TWINS = {
 _LARGEST_VALUE = 1e6
 _LONGEST_EPISODE = 2**31 - 1
 _BYTES_PER_ENV = 400
+_PROGRESS = ("state", "rng", "steps_left")
 
 
 def why_no_twin(recipes: Sequence[Recipe]) -> str | None:
@@ -131,6 +132,12 @@ class NativeBackend(Backend):
                 f"the native {self._type.id} cannot set {name!r}, only state, "
                 f"{', '.join(self._parameters)}; for others pass native=False"
             )
+
+    def snapshot(self) -> dict[str, Any]:
+        return dict(zip(_PROGRESS, self.core.snapshot(), strict=True))
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.core.restore(*(snapshot[name] for name in _PROGRESS))
 
     def close(self) -> None:
         if "_stand_in" in vars(self):

@@ -2,8 +2,8 @@
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -18,6 +18,15 @@ from rlcore.nest import Nest
 Ids: TypeAlias = Sequence[int] | NDArray[Any] | None
 
 
+class Origin(NamedTuple):
+    """What a run records of its env."""
+
+    name: str
+    source: str | None = None
+    """The id or `module:factory` from which, with `kwargs`, `make` can build it again."""
+    kwargs: Mapping[str, Any] | None = None
+
+
 class Pool:
     """Envs that step together. `rlcore.make` builds one; close it, or use it in a `with` block.
 
@@ -28,15 +37,16 @@ class Pool:
         self,
         backend: Backend,
         seeds: list[int | None],
-        name: str,
+        origin: Origin,
         rebuild: Callable[[int, int | None], "Pool"] | None,
     ) -> None:
         self.spec = backend.spec
         self.num_envs = backend.spec.num_envs
         self.native = isinstance(backend, NativeBackend)
         self.workers = backend.workers
-        self.name = name
+        self.name = origin.name
         """The env's id, or its factory's name."""
+        self._origin = origin
         self._open: tuple[Backend, _core.Stepper] | None = (
             backend,
             _core.Stepper(backend.core, backend.format),
@@ -136,6 +146,11 @@ class Pool:
     def __repr__(self) -> str:
         sizes = f"num_envs={self.num_envs}, workers={self.workers}"
         return f"Pool({self.name!r}, {sizes}, native={self.native})"
+
+    def _seed_if_unseeded(self, seed: int) -> None:
+        """Lets a run's one seed cover a pool that was made without any."""
+        if self._seed is None:
+            self._unused_seeds = seeding.env_seeds(seed, self.num_envs)
 
     def _sibling(self, num_envs: int, seed: int | None) -> "Pool | None":
         """Another pool of the same envs, or None if this one was given ready-made envs."""

@@ -26,7 +26,7 @@ class Adam(nn.Module):
         super().__init__()
         self._trained = [parameter for parameter in parameters if parameter.requires_grad]
         self._sizes = [parameter.numel() for parameter in self._trained]
-        self._max_grad_norm, self._eps = max_grad_norm, eps
+        self.first_lr, self._max_grad_norm, self._eps = lr, max_grad_norm, eps
         self.register_buffer("lr", torch.tensor(lr))
         self.register_buffer("steps", torch.zeros((), dtype=torch.float64))
         self.register_buffer("first_moment", torch.zeros(sum(self._sizes)))

@@ -8,55 +8,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from rlcore import checks, seeding
-from rlcore.batch import Batch
+from rlcore import seeding
+from rlcore.batch import Batch, Sample
+from rlcore.configs import Config
 from rlcore.learners.adam import Adam
-from rlcore.nets.inputs import EncoderFactory, to_tensors
-from rlcore.nets.mlp import ACTIVATIONS, Activation
+from rlcore.nest import Nest, map_leaves
+from rlcore.nets.inputs import EncoderFactory, Network, to_tensors
 from rlcore.policies import FeedForwardPolicy
 from rlcore.spec import Spec
-
-
-@dataclass(frozen=True, kw_only=True)
-class Config:
-    """The settings that every learner has."""
-
-    num_envs: int = 16
-    """Envs to collect from, unless the run is given a pool."""
-    horizon: int = 128
-    """Steps of each env between rounds of learning."""
-    batch_size: int = 256
-    """Transitions per gradient step."""
-    hidden: tuple[int, ...] = (64, 64)
-    """Widths of the hidden layers."""
-    activation: Activation = "tanh"
-    """Between the hidden layers."""
-    normalize_obs: bool = True
-    """Standardise Box observations by their running statistics."""
-    lr: float = 3e-4
-    """Adam's learning rate."""
-    anneal_lr: bool = True
-    """Lower the learning rate linearly to 0 over the run."""
-    max_grad_norm: float = 0.5
-    """Gradients are scaled down to this norm."""
-    gamma: float = 0.99
-    """The discount."""
-    eval_every: int | None = None
-    """Steps between evaluations; by default a twentieth of the run, and 0 for none."""
-    eval_episodes: int = 20
-    """Episodes in each of those evaluations."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.hidden, list | tuple):
-            raise TypeError(f"hidden is {self.hidden!r}, expected widths such as (64, 64)")
-        object.__setattr__(self, "hidden", tuple(checks.integer("hidden", w) for w in self.hidden))
-        checks.one_of("activation", self.activation, ACTIVATIONS)
-        checks.fields(self, checks.integer, "num_envs", "horizon", "batch_size", "eval_episodes")
-        checks.fields(self, checks.positive, "lr", "max_grad_norm")
-        checks.fields(self, checks.fraction, "gamma")
-        checks.fields(self, checks.flag, "normalize_obs", "anneal_lr")
-        if self.eval_every is not None:
-            checks.integer("eval_every", self.eval_every, 0)
 
 
 @dataclass(frozen=True)
@@ -73,7 +32,6 @@ class Learner(nn.Module):
 
     Config: ClassVar[type[Config]]
     policy: FeedForwardPolicy
-    optimizer: Adam
 
     def __init__(
         self,
@@ -90,25 +48,62 @@ class Learner(nn.Module):
         if not isinstance(config, self.Config | None):
             raise TypeError(f"config is {config!r}, expected a {type(self).__name__}.Config")
         self.spec, self.config, self.device = spec, config or self.Config(), _usable(device)
-        self._own_net = net is not None
+        self.own_net, self.updates = net is not None, 0
+        self._shuffling = torch.Generator().manual_seed(seeding.derive(seed, "minibatches"))
         with seeded_torch(seeding.derive(seed, "weights")):
-            self._build(net, seed)
+            self.build(net, seed)
         self.to(self.device).eval()
+        self._optimizers = [module for module in self.modules() if isinstance(module, Adam)]
+        # Stock networks act alike in both modes, and switching costs as much as a small layer.
+        self._has_modes = self.own_net or not type(self).__module__.startswith("rlcore.")
 
     def update(self, batch: Batch) -> Update:
         """Learn from one batch, without reading any tensor on the host."""
-        # Stock networks act alike in both modes, and switching costs as much as a small layer.
-        if self._own_net:
+        if isinstance(batch, Sample) and batch.gamma != self.config.gamma:
+            raise ValueError(
+                f"the buffer's gamma is {batch.gamma}, but the learner's is {self.config.gamma}"
+            )
+        self.updates += 1
+        if self._has_modes:
             self.train()
         try:
             with torch.enable_grad():
                 return self._update(batch)
         finally:
-            if self._own_net:
+            if self._has_modes:
                 self.eval()
 
-    def _build(self, net: EncoderFactory | None, seed: int | None) -> None:
+    def build(self, net: EncoderFactory | None, seed: int | None) -> None:
+        """Make `policy` and the other modules, under a seeded torch generator."""
         raise NotImplementedError
+
+    def network(
+        self, outputs: int, net: EncoderFactory | None = None, output_gain: float | None = None
+    ) -> Network:
+        """A network from prepared observations to `outputs` numbers, as the config describes."""
+        shape: dict[str, Any] = {"hidden": self.config.hidden, "activation": self.config.activation}
+        return Network(
+            self.spec.observation_space, outputs, net=net, output_gain=output_gain, **shape
+        )
+
+    def scale_lr(self, factor: float) -> None:
+        """Set every optimiser's learning rate to this multiple of its first."""
+        for optimizer in self._optimizers:
+            optimizer.lr.fill_(optimizer.first_lr * factor)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"updates": self.updates, "shuffling": self._shuffling.get_state()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.updates = state["updates"]
+        self._shuffling.set_state(state["shuffling"].cpu())
+
+    def _minibatches(self, rows: Nest, count: int, epochs: int) -> Iterator[Nest]:
+        """Shuffled passes over tensors of `count` rows."""
+        for _ in range(epochs):
+            order = torch.randperm(count, generator=self._shuffling).to(self.device)
+            for chosen in order.split(self.config.batch_size):
+                yield map_leaves(lambda x, chosen=chosen: x.index_select(0, chosen), rows)
 
     def _update(self, batch: Batch) -> Update:
         raise NotImplementedError

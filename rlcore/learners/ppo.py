@@ -1,45 +1,22 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rlcore import checks, seeding
 from rlcore.batch import Batch
+from rlcore.configs import PPOConfig
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
-from rlcore.nest import Nest, map_leaves
-from rlcore.nets.inputs import EncoderFactory, Network
+from rlcore.nest import Nest
+from rlcore.nets.inputs import EncoderFactory
 from rlcore.nets.normalizer import Normalizer
 from rlcore.ops import gae
 from rlcore.policies import CategoricalPolicy, GaussianPolicy
 
 _METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl")
-
-
-@dataclass(frozen=True, kw_only=True)
-class PPOConfig(base.Config):
-    epochs: int = 10
-    """Passes over each rollout."""
-    lam: float = 0.95
-    """The decay of the advantage trace."""
-    clip: float = 0.2
-    """How far from 1 the probability ratio is rewarded for going."""
-    value_weight: float = 0.5
-    """Of the critic's squared error, in units of the returns' deviation."""
-    entropy_weight: float = 0.0
-    """Of the bonus for entropy."""
-    initial_std: float = 0.6
-    """Of continuous actions, where the Box is [-1, 1]."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fields(self, checks.integer, "epochs")
-        checks.fields(self, checks.fraction, "lam")
-        checks.fields(self, checks.positive, "clip", "initial_std")
-        checks.fields(self, checks.number, "value_weight", "entropy_weight")
 
 
 class PPO(base.Learner):
@@ -49,38 +26,25 @@ class PPO(base.Learner):
     config: PPOConfig
     policy: CategoricalPolicy | GaussianPolicy
 
-    def _build(self, net: EncoderFactory | None, seed: int | None) -> None:
+    def build(self, net: EncoderFactory | None, seed: int | None) -> None:
         spec, config, actions = self.spec, self.config, self.spec.action_space
 
-        def network(outputs: int, gain: float) -> Network:
-            return Network(
-                spec.observation_space, net, config.hidden, config.activation, outputs, gain
-            )
-
-        acting = config.normalize_obs, seeding.derive(seed, "exploration")
+        acting: dict[str, Any] = {"normalize": config.normalize_obs, "seed": seed}
         if isinstance(actions, spaces.Discrete):
-            self.policy = CategoricalPolicy(spec, network(int(actions.n), 0.01), *acting)
+            self.policy = CategoricalPolicy(spec, self.network(int(actions.n), net, 0.01), **acting)
         elif isinstance(actions, spaces.Box) and actions.low.dtype.kind == "f":
-            self.policy = GaussianPolicy(
-                spec, network(actions.low.size, 0.01), *acting, config.initial_std
-            )
+            network = self.network(actions.low.size, net, 0.01)
+            self.policy = GaussianPolicy(spec, network, initial_std=config.initial_std, **acting)
         else:
             raise ValueError(f"the action space is {actions}; PPO takes a Discrete or a float Box")
-        self.critic = network(1, 1.0)
+        self.critic = self.network(1, net, 1.0)
         # The critic predicts standardised returns, so one learning rate suits any reward scale.
         self.return_scale = Normalizer(())
         self.optimizer = Adam(self.parameters(), config.lr, config.max_grad_norm, eps=1e-5)
-        self._shuffling = torch.Generator().manual_seed(seeding.derive(seed, "minibatches"))
 
     def value(self, obs: Nest) -> Tensor:
         """The critic's estimate for raw observations, given as tensors shaped [B, ...]."""
         return self.return_scale.restore(self.critic(self.policy.inputs(obs))[:, 0])
-
-    def get_extra_state(self) -> Tensor:
-        return self._shuffling.get_state()
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self._shuffling.set_state(state.cpu())
 
     def _update(self, batch: Batch) -> base.Update:
         if len(batch.shape) != 2:
@@ -91,12 +55,9 @@ class PPO(base.Learner):
             advantage, target = self._advantages(batch, obs, *self._tensors(steps, "next_obs"))
             rows = (self.policy.inputs(obs), draw, log_prob, advantage, target)
 
-        metrics = []
-        for _ in range(self.config.epochs):
-            order = torch.randperm(len(steps), generator=self._shuffling).to(self.device)
-            for chosen in order.split(self.config.batch_size):
-                minibatch = map_leaves(lambda x, chosen=chosen: x.index_select(0, chosen), rows)
-                metrics.append(self._step(*minibatch))
+        metrics = [
+            self._step(*each) for each in self._minibatches(rows, len(steps), self.config.epochs)
+        ]
         # Only now, so that the ratios above compared two policies on the same inputs.
         self.policy.inputs.update(obs)
         return base.Update(dict(zip(_METRICS, torch.stack(metrics).mean(0), strict=True)))

@@ -1,21 +1,39 @@
 """A training run as a list of stages, each a callable on a context."""
 
-from rlcore.loop.context import OnlineContext
+from rlcore.loop.collecting import Collect, Explore, Fetch, Roll, WarmUp
+from rlcore.loop.context import Context, OfflineContext, OnlineContext, per_iteration
 from rlcore.loop.engine import Stage, run
-from rlcore.loop.scoring import Evaluate, StopAtScore, StopAtSteps
-from rlcore.loop.stages import AnnealLearningRate, Collect, Explore, Learn, Roll, WarmUp
+from rlcore.loop.evaluating import Evaluate, Validate
+from rlcore.loop.learning import AnnealLearningRate, Learn
+from rlcore.loop.logging import Log
+from rlcore.loop.metrics import Accuracy, MeanSquaredError, Metric
+from rlcore.loop.saving import Checkpoint, SavePolicy
+from rlcore.loop.stopping import StopAtEpochs, StopAtScore, StopAtSteps, StopAtTime
 
 __all__ = [
+    "Accuracy",
     "AnnealLearningRate",
+    "Checkpoint",
     "Collect",
+    "Context",
     "Evaluate",
     "Explore",
+    "Fetch",
     "Learn",
+    "Log",
+    "MeanSquaredError",
+    "Metric",
+    "OfflineContext",
     "OnlineContext",
     "Roll",
+    "SavePolicy",
     "Stage",
+    "StopAtEpochs",
     "StopAtScore",
     "StopAtSteps",
+    "StopAtTime",
+    "Validate",
     "WarmUp",
+    "per_iteration",
     "run",
 ]

@@ -1,6 +1,10 @@
 """What the stages of a run share."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from rlcore.batch import Batch
 from rlcore.collector import Stats
@@ -8,28 +12,102 @@ from rlcore.evaluation import Evaluation
 from rlcore.learners import Update
 
 
-@dataclass
-class OnlineContext:
-    """The counters last for the whole run; the fields from `stats` on, for one iteration."""
+def per_iteration(factory: Callable[[], Any] = lambda: None) -> Any:
+    """A context field that is made anew for each iteration, and is not checkpointed."""
+    return field(default_factory=factory, metadata={"per_iteration": True})
 
-    env_steps: int = 0
-    episodes: int = 0
+
+@dataclass
+class Context:
+    """Add fields by subclassing, or just set them. Those not `per_iteration` are checkpointed."""
+
     updates: int = 0
-    seconds: float = 0.0
-    """Spent collecting and learning."""
+    seconds_in: dict[str, float] = field(
+        default_factory=lambda: {"envs": 0, "policy": 0, "learner": 0}
+    )
+    """The time in envs includes storing their steps, or fetching a dataset's."""
     last_evaluation: Evaluation | None = None
     best_evaluation: Evaluation | None = None
     finished: bool = False
+    interrupted: bool = False
+    """A signal is what finished the run."""
 
-    stats: Stats | None = None
-    batch: Batch | None = None
-    results: list[Update] = field(default_factory=list)
-    evaluation: Evaluation | None = None
+    batch: Batch | None = per_iteration()
+    results: list[Update] = per_iteration(list)
+    evaluation: Evaluation | None = per_iteration()
+    scores: dict[str, float] = per_iteration(dict)
+    """Numbers for the log, by name."""
+    improved: bool = per_iteration(bool)
+    """The model has just scored its best so far."""
+    checkpointing: bool = per_iteration(bool)
+
+    @property
+    def steps(self) -> int:
+        """What schedules go by: transitions collected, or rows fetched."""
+        raise NotImplementedError
+
+    @property
+    def seconds(self) -> float:
+        """Spent collecting and learning."""
+        return sum(self.seconds_in.values())
 
     def finish(self) -> None:
         """End the run once this iteration is complete."""
         self.finished = True
 
     def begin_iteration(self) -> None:
-        self.stats = self.batch = self.evaluation = None
-        self.results = []
+        for name, factory in _fleeting(self).items():
+            setattr(self, name, factory())
+
+    def state_dict(self) -> dict[str, Any]:
+        left_out = {"finished", "interrupted", *_fleeting(self)}
+        state = {name: value for name, value in vars(self).items() if name not in left_out}
+        return state | {name: state[name] and vars(state[name]) for name in _EVALUATIONS}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(
+            state, **{name: state[name] and Evaluation(**state[name]) for name in _EVALUATIONS}
+        )
+
+
+@dataclass
+class OnlineContext(Context):
+    env_steps: int = 0
+    episodes: int = 0
+
+    stats: Stats | None = per_iteration()
+    """Of what was collected."""
+    exploration: dict[str, float] = per_iteration(dict)
+
+    @property
+    def steps(self) -> int:
+        return self.env_steps
+
+
+@dataclass
+class OfflineContext(Context):
+    epoch: int = 0
+    """How many have been completed."""
+    rows: int = 0
+
+    @property
+    def steps(self) -> int:
+        return self.rows
+
+
+_EVALUATIONS = ("last_evaluation", "best_evaluation")
+
+
+def _fleeting(ctx: Context) -> dict[str, Any]:
+    """The factory of each per-iteration field."""
+    kind: type = type(ctx)
+    return _factories(kind)
+
+
+@functools.cache
+def _factories(kind: Any) -> dict[str, Any]:
+    return {
+        f.name: f.default_factory
+        for f in dataclasses.fields(kind)
+        if f.metadata.get("per_iteration")
+    }

@@ -1,67 +1,68 @@
 """Shows a run's progress on standard error."""
 
+import sys
 import time
-from typing import Self
+from typing import Self, TypeAlias
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
-from rlcore.loop.logging import Record
+Record: TypeAlias = dict[str, float]
 
 _PLAIN_LINE_SECONDS = 5.0
 
 
 class Display:
-    """A live bar on a terminal, and plain lines anywhere else."""
+    """Two live lines on a terminal, and a plain line every few seconds anywhere else."""
 
-    def __init__(self, steps: int, quiet: bool) -> None:
-        self._console = Console(
-            stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False
-        )
-        self._live = not quiet and self._console.is_interactive
-        columns = (
-            BarColumn(20),
-            TaskProgressColumn(),
-            TextColumn("{task.description}", markup=False),
-        )
-        # Redrawn on each record: a drawing thread would keep taking the interpreter from the run.
-        self._progress = Progress(
-            *columns,
-            console=self._console,
-            auto_refresh=False,
-            disable=not self._live,
-            redirect_stdout=self._console.file.isatty() and Console().is_terminal,
-        )
-        self._task = self._progress.add_task("", total=steps)
-        self._evaluation: float | None = None
-        self._next_line = 0.0
+    def __init__(self, steps: int | None, quiet: bool) -> None:
+        self._console = Console(stderr=True, quiet=quiet)
+        self._steps, self._scores, self._next_line = steps, Record(), 0.0
+        self._live = None
+        if not quiet and self._console.is_interactive:
+            # Redrawn on request: a drawing thread would keep taking the interpreter from the run.
+            self._live = Live(
+                console=self._console, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
+            )
 
     def say(self, line: str) -> None:
-        self._console.print(line, soft_wrap=True)
+        if line:
+            self._console.print(Text(line), soft_wrap=True)
 
-    def __call__(self, record: Record) -> None:
-        self._evaluation = record.get("evaluation", self._evaluation)
-        parts = [
-            f"{record['steps']:,} steps",
-            f"{record['steps'] / max(record['seconds'], 1e-9):,.0f}/s",
-        ]
-        if "return" in record:
-            parts.append(f"return {record['return']:.1f}")
-        if self._evaluation is not None:
-            parts.append(f"eval {self._evaluation:.1f}")
-        if self._live:
-            self._progress.update(
-                self._task, completed=record["steps"], description="  ".join(parts), refresh=True
-            )
-        elif "evaluation" in record or time.monotonic() >= self._next_line:
+    def show(self, record: Record, scores: Record) -> None:
+        self._scores |= scores
+        seconds = max(record["seconds"], 1e-9)
+        results = {
+            name: record[name] for name in ("return", "epoch") if name in record
+        } | self._scores
+        figures = "  ".join(
+            [
+                f"{record['steps']:,} steps",
+                *(f"{name} {value:.4g}" for name, value in results.items()),
+            ]
+        )
+        shares = "  ".join(
+            f"{part} {record[f'{part}_seconds'] / seconds:.0%}"
+            for part in ("envs", "policy", "learner")
+        )
+        speed = f"{record['steps'] / seconds:,.0f} steps/s  {shares}"
+        if self._live is not None:
+            row = Table.grid(padding=(0, 2))
+            done = f"{min(record['steps'] / self._steps, 1):4.0%}" if self._steps else ""
+            row.add_row(ProgressBar(self._steps, record["steps"], 20), done, Text(figures))
+            self._live.update(Group(row, Text(speed, "dim")), refresh=True)
+        elif time.monotonic() >= self._next_line or "evaluation" in scores:
             self._next_line = time.monotonic() + _PLAIN_LINE_SECONDS
-            self.say("  ".join(parts))
+            self.say(f"{figures}  {speed}")
 
     def __enter__(self) -> Self:
-        if self._live:
-            self._progress.start()
+        if self._live is not None:
+            self._live.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._live:
-            self._progress.stop()
+        if self._live is not None:
+            self._live.stop()

@@ -1,5 +1,6 @@
 """Networks and the layers around them."""
 
+from rlcore.nets.inputs import Network
 from rlcore.nets.mlp import MLP
 
-__all__ = ["MLP"]
+__all__ = ["MLP", "Network"]

@@ -9,8 +9,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlcore.configs import Activation
 from rlcore.nest import Nest, leaves, map_leaves
-from rlcore.nets.mlp import MLP, Activation
+from rlcore.nets.mlp import MLP
 from rlcore.nets.normalizer import Normalizer
 from rlcore.spec import Space, integer_bounds, leaf_spaces
 
@@ -86,7 +87,7 @@ class Flatten(nn.Module):
     def forward(self, inputs: Nest) -> Tensor:
         parts = []
         for leaf, space, coder in zip(leaves(inputs), self._spaces, self._coders, strict=True):
-            flat = leaf if leaf.dim() == 2 else leaf.reshape(len(leaf), math.prod(space.shape))
+            flat = leaf if leaf.dim() == 2 else leaf.reshape(leaf.shape[0], math.prod(space.shape))
             parts.append(coder(flat) if coder else flat.float())
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
@@ -105,7 +106,7 @@ class _OneHot(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         # torch's own one_hot reads the largest value on the host.
-        coded = torch.zeros(len(values), self._width, device=values.device)
+        coded = torch.zeros(values.shape[0], self._width, device=values.device)
         return coded.scatter_(1, values + self.offsets, 1.0)
 
 
@@ -115,10 +116,11 @@ class Network(nn.Module):
     def __init__(
         self,
         space: Space,
-        net: EncoderFactory | None,
-        hidden: tuple[int, ...],
-        activation: Activation,
         outputs: int,
+        *,
+        net: EncoderFactory | None = None,
+        hidden: tuple[int, ...] = (64, 64),
+        activation: Activation = "tanh",
         output_gain: float | None = None,
     ) -> None:
         super().__init__()

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 from rlcore import checks
+from rlcore.configs import Activation
 
-Activation: TypeAlias = Literal["tanh", "relu"]
 _LARGE_TENSOR = 16_384
 
 
 def _tanh(x: Tensor) -> Tensor:
     # On a CPU, torch's tanh can take over three times as long as its sigmoid.
+    if torch.compiler.is_compiling():
+        return x.tanh()
     if x.is_cpu and x.dtype is torch.float32 and x.numel() >= _LARGE_TENSOR:
         return torch.add(x.new_full((), -1), (2 * x).sigmoid_(), alpha=2)
     return x.tanh()

@@ -7,10 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlcore import _core
+from rlcore import _core, seeding
 from rlcore.nest import Nest, leaves, map_leaves
 from rlcore.nets.inputs import Inputs, Network, to_tensors
-from rlcore.spec import Space, Spec
+from rlcore.spec import Space, Spec, integer_bounds
 
 if TYPE_CHECKING:
     from rlcore.envs import Step
@@ -22,12 +22,14 @@ Choice: TypeAlias = tuple[Nest, Nest, dict[str, Nest]]
 class FeedForwardPolicy(nn.Module):
     """Observations go through `inputs` and `network`; a subclass makes actions of the output."""
 
-    def __init__(self, spec: Spec, network: Network, normalize: bool, seed: int) -> None:
+    def __init__(
+        self, spec: Spec, network: Network, *, normalize: bool = True, seed: int | None = None
+    ) -> None:
         super().__init__()
         self.spec = spec
         self.inputs = Inputs(spec.observation_space, normalize)
         self.network = network
-        self.noise = _core.Noise(seed)
+        self.noise = _core.Noise(seeding.derive(seed, "exploration"))
 
     @property
     def device(self) -> torch.device:
@@ -59,6 +61,29 @@ class FeedForwardPolicy(nn.Module):
                 return self.best_action(output).numpy(force=True), state, {}
             return self.explore(output, step.ids, state)
 
+    def export(self) -> torch.export.ExportedProgram:
+        """The deterministic policy, from a batch of raw observations of any size to its actions."""
+
+        def example(space: Space) -> Tensor:
+            low, _ = integer_bounds(space) or (0, None)
+            return torch.tensor(
+                np.full((2, *(space.shape or ())), low, space.dtype), device=self.device
+            )
+
+        obs = map_leaves(example, self.inputs.spaces)
+        batch = torch.export.Dim("batch")
+        return torch.export.export(
+            _Batched(self), (obs,), dynamic_shapes=(map_leaves(lambda _: {0: batch}, obs),)
+        )
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"noise": torch.from_numpy(self.noise.state().view(np.int64))}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.noise = _core.Noise.from_state(
+            state["noise"].numpy(force=True).view(np.uint64).tolist()
+        )
+
     def _best_for(self, obs: Nest) -> Tensor:
         leading: list[tuple[int, ...]] = []
 
@@ -76,3 +101,14 @@ class FeedForwardPolicy(nn.Module):
             self.network(self.inputs(map_leaves(as_rows, self.inputs.spaces, obs)))
         )
         return action.reshape((*leading[0], *action.shape[1:]))
+
+
+class _Batched(nn.Module):
+    """A policy on batches of tensors alone, which has no branch on their shape to trace."""
+
+    def __init__(self, policy: FeedForwardPolicy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, obs: Nest) -> Tensor:
+        return self.policy.best_action(self.policy.network(self.policy.inputs(obs)))

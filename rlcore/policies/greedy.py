@@ -1,5 +1,7 @@
 """Acting on action values."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -22,9 +24,16 @@ class EpsilonGreedyPolicy(FeedForwardPolicy):
     """
 
     def __init__(
-        self, spec: Spec, network: Network, normalize: bool, seed: int, epsilon: float, hold: float
+        self,
+        spec: Spec,
+        network: Network,
+        *,
+        normalize: bool = True,
+        seed: int | None = None,
+        epsilon: float = 0.05,
+        hold: float = 1.0,
     ) -> None:
-        super().__init__(spec, network, normalize, seed)
+        super().__init__(spec, network, normalize=normalize, seed=seed)
         assert isinstance(spec.action_space, spaces.Discrete)
         self.count, self.start = int(spec.action_space.n), int(spec.action_space.start)
         self.epsilon, self.hold = epsilon, hold
@@ -38,6 +47,13 @@ class EpsilonGreedyPolicy(FeedForwardPolicy):
 
     def best_action(self, output: Tensor) -> Tensor:
         return output[:, : self.count].argmax(1) + self.start
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return super().get_extra_state() | {"epsilon": self.epsilon}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self.epsilon = state["epsilon"]
 
     def initial_state(self, n: int) -> Nest:
         """The random action that each env is holding, if actions are held at all."""

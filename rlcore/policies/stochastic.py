@@ -19,8 +19,10 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 class CategoricalPolicy(FeedForwardPolicy):
     """The network gives logits. Its extras are the `draw`, counted from 0, and its `log_prob`."""
 
-    def __init__(self, spec: Spec, network: Network, normalize: bool, seed: int) -> None:
-        super().__init__(spec, network, normalize, seed)
+    def __init__(
+        self, spec: Spec, network: Network, *, normalize: bool = True, seed: int | None = None
+    ) -> None:
+        super().__init__(spec, network, normalize=normalize, seed=seed)
         assert isinstance(spec.action_space, spaces.Discrete)
         self.start = int(spec.action_space.start)
 
@@ -55,9 +57,15 @@ class GaussianPolicy(FeedForwardPolicy):
     high: Tensor
 
     def __init__(
-        self, spec: Spec, network: Network, normalize: bool, seed: int, initial_std: float
+        self,
+        spec: Spec,
+        network: Network,
+        *,
+        normalize: bool = True,
+        seed: int | None = None,
+        initial_std: float = 0.6,
     ) -> None:
-        super().__init__(spec, network, normalize, seed)
+        super().__init__(spec, network, normalize=normalize, seed=seed)
         box = spec.action_space
         assert isinstance(box, spaces.Box)
         bounded = box.bounded_below & box.bounded_above

@@ -6,6 +6,7 @@ from typing import Any
 
 
 def preset(learner: str, env: str) -> dict[str, Any]:
-    """`steps` and Config fields for that learner on that env; empty if there are none."""
+    """`steps` and Config fields for that learner on that env id; empty if there are none."""
     file = resources.files(__name__) / f"{learner}.toml"
-    return tomllib.loads(file.read_text("utf-8")).get(env, {}) if file.is_file() else {}
+    tuned = tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
+    return tuned.get(env.rpartition(":")[2], {})  # type: ignore[no-any-return]

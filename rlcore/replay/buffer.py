@@ -241,6 +241,13 @@ class ReplayBuffer:
     def __init_subclass__(cls) -> None:
         reduction.register(cls, _share)
 
+    def _restore(self, path: PathLike) -> None:
+        """Take over the contents of a file that a buffer with the same settings saved."""
+        with saving.opened(path) as saved:
+            if saving.describe(saved.settings) != saving.describe(self._settings):
+                raise ValueError(f"{path} holds a buffer with other settings than this one")
+            saved.restore(self._core)
+
     def _attach(self, settings: Settings, memory: _core.Memory, descriptor: int, seed: int) -> None:
         self._settings = settings
         self.capacity, self.spec, self.fields = settings.capacity, settings.spec, settings.fields

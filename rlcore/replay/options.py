@@ -95,4 +95,4 @@ class RateLimit:
 
     def __post_init__(self) -> None:
         checks.fields(self, checks.positive, "samples_per_insert", "timeout")
-        checks.fields(self, lambda name, value: checks.integer(name, value, 0), "warm_up", "slack")
+        checks.fields(self, checks.count, "warm_up", "slack")

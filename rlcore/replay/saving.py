@@ -54,17 +54,13 @@ class Saved:
             raise Error(
                 f"{path} is not a file that ReplayBuffer.save wrote, or its start is damaged"
             )
-        with self._blaming_the_file():
+        with files.reading(path, struct.error):
             _, length, checksum = _PREFIX.unpack(prefix)
             header = file.read(length) if length <= min(size, _LARGEST_HEADER) else b""
             if len(header) != length or zlib.crc32(header) != checksum:
                 raise ValueError("its header is cut short or fails its checksum")
             self._content = json.loads(header)
-            if self._content["version"] > VERSION:
-                raise Error(
-                    f"{path} has format version {self._content['version']}, "
-                    f"but this rlcore reads up to {VERSION}; upgrade rlcore"
-                )
+            files.require_version(path, self._content["version"], VERSION)
             expected = file.tell() + sum(self._content["sections"]) + _CHECKSUM.size
             if size != expected:
                 raise ValueError(f"it has {size:,} bytes, expected {expected:,}")
@@ -84,22 +80,8 @@ class Saved:
             if self._file.read() != _CHECKSUM.pack(checksum):
                 raise ValueError("its data fails its checksum")
 
-        with self._blaming_the_file():
+        with files.reading(self._path):
             core.restore(self._content["counters"], read)
-
-    @contextlib.contextmanager
-    def _blaming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            RuntimeError,
-            OverflowError,
-            struct.error,
-        ) as error:
-            raise Error(f"{self._path} is damaged: {error}") from error
 
 
 @contextlib.contextmanager

@@ -47,4 +47,16 @@ Pcg64::Pcg64(uint64_t seed) {
   advance();
 }
 
+Pcg64::Words Pcg64::words() const {
+  return {static_cast<uint64_t>(state_), static_cast<uint64_t>(state_ >> 64),
+          static_cast<uint64_t>(increment_), static_cast<uint64_t>(increment_ >> 64)};
+}
+
+Pcg64 Pcg64::from_words(const Words& words) {
+  Pcg64 rng;
+  rng.state_ = __uint128_t{words[1]} << 64 | words[0];
+  rng.increment_ = __uint128_t{words[3]} << 64 | words[2];
+  return rng;
+}
+
 }  // namespace rlcore

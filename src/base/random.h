@@ -1,6 +1,7 @@
 // Random numbers: NumPy's PCG64 for env parity, and a counter-based hash for everything else.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace rlcore {
@@ -39,6 +40,11 @@ class Pcg64 {
     const unsigned turn = static_cast<unsigned>(state_ >> 122);
     return low + (high - low) * unit_interval(folded >> turn | folded << (-turn & 63));
   }
+
+  // The state and the increment, low word first.
+  using Words = std::array<uint64_t, 4>;
+  Words words() const;
+  static Pcg64 from_words(const Words& words);
 
  private:
   [[gnu::always_inline]] void advance() {

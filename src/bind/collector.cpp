@@ -93,6 +93,31 @@ class CollectorPort {
     return to_array<int64_t>(ids, NPY_INT64);
   }
 
+  // The latest Step, and the return and length so far of each env's episode.
+  py::tuple snapshot() {
+    std::vector<double> returns;
+    std::vector<int64_t> lengths;
+    for (const ReportedEpisode& episode : collector_.tally().running()) {
+      returns.push_back(episode.total_reward);
+      lengths.push_back(episode.length);
+    }
+    return py::make_tuple(format_.gather(collector_.latest(), format_.all()),
+                          to_array<double>(returns, NPY_FLOAT64),
+                          to_array<int64_t>(lengths, NPY_INT64));
+  }
+
+  void resume(py::handle step, const std::vector<double>& returns,
+              const std::vector<int64_t>& lengths) {
+    const auto running = collector_.tally().running();
+    if (returns.size() != running.size() || lengths.size() != running.size())
+      throw py::value_error("expected one episode per env");
+    std::vector<Column> columns;
+    const py::object checked = format_.reuse(step, format_.all(), columns);
+    collector_.latest().copy_from(Results(columns, format_.shape()), format_.all());
+    for (size_t env = 0; env < running.size(); ++env) running[env] = {returns[env], lengths[env]};
+    collector_.resume();
+  }
+
   // With `tape_rows`, which need only be an estimate, the result has the transitions too.
   py::dict run(py::handle policy, bool takes_step, py::dict constants, std::optional<int64_t> steps,
                std::optional<int64_t> steps_per_env, std::optional<std::vector<int64_t>> episodes,
@@ -113,7 +138,7 @@ class CollectorPort {
       result["steps"] = collector_.run(actor, std::move(limits), tape ? &*tape : nullptr);
     }
     const Tally::Finished& finished = collector_.tally().finished();
-    result["ids"] = to_array<int64_t>(finished.envs, NPY_INT64);
+    result["policy_seconds"] = collector_.seconds_acting();
     result["returns"] = to_array<double>(finished.returns, NPY_FLOAT64);
     result["lengths"] = to_array<int64_t>(finished.lengths, NPY_INT64);
     result["info"] = format_.info().build([&](const Leaf& leaf, size_t index) {
@@ -140,6 +165,8 @@ void bind_collector(py::module_& module) {
           "in_step_with_pool",
           [](CollectorPort& port) { return port.collector().in_step_with_pool(); })
       .def("drain", [](CollectorPort& port) { port.collector().drain(); })
+      .def("snapshot", &CollectorPort::snapshot)
+      .def("resume", &CollectorPort::resume)
       .def("adopt", &CollectorPort::adopt_envs)
       .def("mid_episode", &CollectorPort::mid_episode)
       .def("run", &CollectorPort::run, "policy"_a, "takes_step"_a, "constants"_a, py::kw_only(),

@@ -32,18 +32,29 @@ class Noise {
     py::object drawn = Leaf("noise", NPY_FLOAT64, {width}).allocate(rows);
     auto* out = reinterpret_cast<double*>(data_of(drawn));
     for (int64_t env : std::span(reinterpret_cast<const int64_t*>(data_of(ids)), rows)) {
-      if (static_cast<size_t>(env) >= counters.size()) counters.resize(env + 1);
+      if (static_cast<size_t>(env) >= counters_.size()) counters_.resize(env + 1);
       const uint64_t stream = random_bits(seed_, env);
-      for (npy_intp k = 0; k < width; ++k) *out++ = kShape(random_bits(stream, counters[env]++));
+      for (npy_intp k = 0; k < width; ++k) *out++ = kShape(random_bits(stream, counters_[env]++));
     }
     return drawn;
   }
 
-  uint64_t seed() const { return seed_; }
-  std::vector<uint64_t> counters;
+  // The seed, then each env's count of draws.
+  py::object state() const {
+    std::vector<uint64_t> words{seed_};
+    words.insert(words.end(), counters_.begin(), counters_.end());
+    return to_array<uint64_t>(words, NPY_UINT64);
+  }
+
+  static Noise from_state(const std::vector<uint64_t>& words) {
+    Noise noise(words.at(0));
+    noise.counters_.assign(words.begin() + 1, words.end());
+    return noise;
+  }
 
  private:
   uint64_t seed_;
+  std::vector<uint64_t> counters_;
 };
 
 }  // namespace
@@ -53,12 +64,13 @@ void bind_noise(py::module_& module) {
       .def(py::init<uint64_t>())
       .def("uniform", &Noise::draw<open_unit>)
       .def("normal", &Noise::draw<standard_normal>)
-      .def(py::pickle([](const Noise& noise) { return std::pair(noise.seed(), noise.counters); },
-                      [](std::pair<uint64_t, std::vector<uint64_t>> state) {
-                        Noise noise(state.first);
-                        noise.counters = std::move(state.second);
-                        return noise;
-                      }));
+      .def("state", &Noise::state)
+      .def_static("from_state", &Noise::from_state)
+      .def(py::pickle(
+          [](const Noise& noise) {
+            return noise.state().attr("tolist")().cast<std::vector<uint64_t>>();
+          },
+          &Noise::from_state));
 }
 
 }  // namespace rlcore

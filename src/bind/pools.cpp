@@ -44,6 +44,45 @@ void bind_env_types(py::module_& module) {
   module.attr("builtin_envs") = types;
 }
 
+// A row per env of everything that changes as it steps.
+struct Progress {
+  explicit Progress(const EnvType& type)
+      : state("state", NPY_FLOAT64, {static_cast<npy_intp>(type.state_size)},
+              Leaf::Floats::kFinite) {}
+
+  Leaf state, rng{"rng", NPY_UINT64, {4}},
+      steps_left{"steps_left", NPY_INT32, {}, Leaf::Floats::kAny, {1}, {INT32_MAX}};
+};
+
+py::tuple snapshot(NativePool& pool) {
+  const Progress form(pool.type());
+  const auto envs = static_cast<int64_t>(pool.shape().envs);
+  const py::object state = form.state.allocate(envs), rng = form.rng.allocate(envs),
+                   steps_left = form.steps_left.allocate(envs);
+  auto* variable = reinterpret_cast<double*>(data_of(state));
+  for (int64_t env : pool.all()) {
+    for (size_t v = 0; v < pool.type().state_size; ++v) *variable++ = pool.state(env, v);
+    reinterpret_cast<Pcg64::Words*>(data_of(rng))[env] = pool.rng(env).words();
+    reinterpret_cast<int32_t*>(data_of(steps_left))[env] = pool.steps_left(env);
+  }
+  return py::make_tuple(state, rng, steps_left);
+}
+
+void restore(NativePool& pool, py::handle saved_state, py::handle saved_rng,
+             py::handle saved_steps_left) {
+  const Progress form(pool.type());
+  const auto envs = static_cast<int64_t>(pool.shape().envs);
+  const py::object state = form.state.checked(saved_state, envs),
+                   rng = form.rng.checked(saved_rng, envs),
+                   steps_left = form.steps_left.checked(saved_steps_left, envs);
+  const auto* variable = reinterpret_cast<const double*>(data_of(state));
+  for (int64_t env : pool.all()) {
+    for (size_t v = 0; v < pool.type().state_size; ++v) pool.state(env, v) = *variable++;
+    pool.rng(env) = Pcg64::from_words(reinterpret_cast<const Pcg64::Words*>(data_of(rng))[env]);
+    pool.steps_left(env) = reinterpret_cast<const int32_t*>(data_of(steps_left))[env];
+  }
+}
+
 void bind_native_pool(py::module_& module) {
   py::class_<NativePool, Pool, std::shared_ptr<NativePool>>(module, "NativePool")
       .def(py::init<const EnvType&, std::vector<int32_t>, size_t>())
@@ -55,10 +94,12 @@ void bind_native_pool(py::module_& module) {
             require_size(seeds.size(), ids.size());
             require_size(options.size(), pool.type().reset_options.size());
             for (size_t k = 0; k < ids.size(); ++k) {
-              if (seeds[k]) pool.seed(ids[k], *seeds[k]);
+              if (seeds[k]) pool.rng(ids[k]) = Pcg64(*seeds[k]);
             }
             pool.reset(ids, options);
           })
+      .def("snapshot", snapshot)
+      .def("restore", restore)
       .def("state",
            [](NativePool& pool, size_t env) {
              std::vector<double> state(pool.type().state_size);

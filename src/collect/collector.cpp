@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/waiting.h"
+
 namespace rlcore {
 
 namespace {
@@ -58,6 +60,7 @@ int64_t Collector::run(Actor& actor, Limits limits, Tape* tape) {
   tally_.begin(std::move(limits.episodes), limits.heed_reports);
   std::ranges::fill(steps_left_, limits.steps_per_env);
   steps_ = 0;
+  seconds_acting_ = 0;
   tape_ = tape;
   if (pacing_.overlap) {
     run_in_halves(actor);
@@ -123,7 +126,9 @@ void Collector::run_in_halves(Actor& actor) {
 
 void Collector::act(Actor& actor, Ids ids) {
   host.check_interrupt();
+  const double start = now();
   actor.act(ids, latest(), actions_.columns(), extras_.columns());
+  seconds_acting_ += now() - start;
   if (!in_step_with_pool())
     throw UsageError("the pool was stepped or reset while its collector was running");
 }

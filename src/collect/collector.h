@@ -53,7 +53,13 @@ class Collector {
 
   // Returns the number of steps taken. `tape` may be null.
   int64_t run(Actor& actor, Limits limits, Tape* tape);
-  const Tally& tally() const { return tally_; }
+  Tally& tally() { return tally_; }
+  // Of the last run.
+  double seconds_acting() const { return seconds_acting_; }
+  // Carries on from what the caller has put in `latest` and the tally, truncating nothing.
+  void resume() {
+    use_pool([] {});
+  }
 
  private:
   void run_in_lockstep(Actor& actor, int64_t steps);
@@ -88,6 +94,7 @@ class Collector {
   std::vector<int64_t> steps_left_, kept_, kept_streams_, cut_;
   std::vector<Serial> newest_;
   int64_t steps_ = 0;
+  double seconds_acting_ = 0;
   Tape* tape_ = nullptr;
 };
 

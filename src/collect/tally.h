@@ -21,6 +21,8 @@ class Tally {
   // Forgets the finished episodes, but not the running ones. One quota per env.
   void begin(std::vector<int64_t> quotas, bool heed_reports);
   void restart(int64_t env) { running_[env] = {}; }
+  // Each env's episode so far.
+  std::span<ReportedEpisode> running() { return running_; }
   void record(Ids ids, const Results& results);
 
   bool wants(int64_t env) const { return counted_[env] < quotas_[env]; }

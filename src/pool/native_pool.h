@@ -18,7 +18,8 @@ class NativePool : public Pool {
   const EnvType& type() const { return type_; }
   bool writes_every_final() const override { return true; }
 
-  void seed(int64_t env, uint64_t seed) { rng_[env] = Pcg64(seed); }
+  Pcg64& rng(int64_t env) { return rng_[env]; }
+  int32_t& steps_left(int64_t env) { return steps_left_[env]; }
   // `options` has a value for each of the type's reset options.
   void reset(Ids ids, std::span<const double> options);
 

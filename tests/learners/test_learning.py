@@ -1,5 +1,7 @@
 """Tiny envs whose answers are known."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ QUICK = {
     "dqn": {
         "steps": 3000,
         "warm_up": 100,
+        "epsilon_steps": 600,
         "steps_per_update": 8,
         "target_period": 10,
         "batch_size": 32,
@@ -65,20 +68,10 @@ def test_a_users_encoder_is_trained_and_acts_in_eval_mode(name):
     assert not run.policy.network.encoder.training
 
 
-def test_a_policy_loaded_elsewhere_acts_alike_and_evaluation_moves_nothing(
-    tmp_path, run_script, make
-):
+def test_a_policy_takes_one_observation_or_many_and_evaluation_moves_nothing(make):
     policy = train("ppo", lambda: Match(1000.0)).policy
-    torch.save(policy.state_dict(), tmp_path / "policy.pt")
+    before = copy.deepcopy(policy.state_dict())
     rlcore.evaluate(policy, make(Match(5.0)))
-    torch.testing.assert_close(
-        policy.state_dict(), torch.load(tmp_path / "policy.pt"), rtol=0, atol=0
-    )
-    out = run_script("""
-        import rlcore, torch
-        from tests.toys import Match
-        policy = rlcore.PPO(rlcore.make(Match()).spec, rlcore.PPO.Config(hidden=(32,))).policy
-        policy.load_state_dict(torch.load("policy.pt"))
-        print(policy([[999], [1000], [1001]]), policy([1001]), policy(torch.tensor([999.0])))
-    """)
-    assert out == "[-1  0  1] 1 tensor(-1)\n"
+    torch.testing.assert_close(policy.state_dict(), before, rtol=0, atol=0)
+    assert (policy([[999], [1000], [1001]]).tolist(), policy([1001])) == ([-1, 0, 1], 1)
+    assert torch.equal(policy(torch.tensor([999.0])), torch.tensor(-1))

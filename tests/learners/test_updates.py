@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import rlcore
+from examples.actor_critic import ActorCritic
 from rlcore.learners.adam import Adam
 from rlcore.nets import MLP
 from rlcore.nets.normalizer import Normalizer
@@ -50,7 +51,9 @@ def batches(learner, envs, count):
     collector = rlcore.Collector(learner.policy, envs, buffer)
     rollouts = [collector.rollout(9) for _ in range(count)]
     return (
-        rollouts if isinstance(learner, rlcore.PPO) else [buffer.sample(16) for _ in range(count)]
+        rollouts
+        if not isinstance(learner, rlcore.DQN)
+        else [buffer.sample(16) for _ in range(count)]
     )
 
 
@@ -58,6 +61,7 @@ CASES = [
     (rlcore.PPO, "CartPole-v1"),
     (rlcore.PPO, "Pendulum-v1"),
     (rlcore.PPO, lambda: Match(nested=True)),
+    (ActorCritic, "CartPole-v1"),
     (rlcore.DQN, "CartPole-v1"),
     (rlcore.DQN, lambda: Match(nested=True)),
 ]
@@ -70,7 +74,7 @@ def test_every_update_is_the_same_graph_and_never_reads_the_host(kind, env, make
     traces, data = [], batches(learner, envs, 2)
     no_numpy()
     for batch in data:
-        learner.optimizer.lr.mul_(0.5)
+        learner.scale_lr(0.5 ** len(traces))
         with Capturable() as mode:
             update = learner.update(batch)
         traces.append(mode.ops)

@@ -1,0 +1,45 @@
+"""`rlcore record`."""
+
+import dataclasses
+from pathlib import Path
+
+import tyro
+
+import rlcore
+from rlcore import checks
+from rlcore.cli.common import SavedRun, parse, refuse_existing, stdout_kept_clear
+
+_MOST_ENVS = 10
+
+
+@dataclasses.dataclass
+class Arguments(SavedRun):
+    """Save episodes of a run's best policy as a dataset, which ReplayBuffer.load reads."""
+
+    out: Path = Path("episodes.replay")
+    """The file to write, which must not exist yet."""
+    episodes: int = 100
+    """How many."""
+    explore: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Act as in training, not deterministically."""
+    seed: int = 0
+    """For the envs."""
+
+
+def main(args: list[str]) -> None:
+    parsed = parse(Arguments, args, "record")
+    count = min(checks.integer("--episodes", parsed.episodes), _MOST_ENVS)
+    refuse_existing(parsed.out)
+    if parsed.out.suffix.lower() == ".npz":
+        raise ValueError(f"--out is {parsed.out}, but the file is a saved buffer; name it *.replay")
+    with stdout_kept_clear(), parsed.make(count) as envs:
+        collector = rlcore.Collector(parsed.policy(envs), envs, explore=parsed.explore)
+        collector.reset(seed=parsed.seed)
+        episodes = collector.episodes(parsed.episodes)
+    buffer = rlcore.datasets.from_episodes(episodes, envs.spec)
+    buffer.save(parsed.out)
+    mean = sum(float(episode.reward.sum()) for episode in episodes) / len(episodes)
+    print(
+        f"wrote {len(episodes)} episodes ({len(buffer):,} steps, mean return {mean:.1f}) "
+        f"to {parsed.out}"
+    )

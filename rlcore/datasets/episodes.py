@@ -1,0 +1,36 @@
+"""Datasets from episodes, and from whichever file holds one."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rlcore.batch import Batch, Recorded
+from rlcore.datasets.arrays import from_arrays
+from rlcore.datasets.sizing import buffer_for
+from rlcore.files import PathLike
+from rlcore.replay import ReplayBuffer
+from rlcore.spec import Spec
+
+
+def from_episodes(
+    episodes: Iterable[Batch], spec: Spec, *, tags: Mapping[str, Any] | None = None, **settings: Any
+) -> ReplayBuffer:
+    """A buffer just large enough for episodes from a collector or another buffer.
+
+    `tags` and `settings` are as for `from_arrays`.
+    """
+    episodes = list(episodes)
+    spec = Spec(spec.observation_space, spec.action_space)
+    buffer = buffer_for(spec, sum(map(len, episodes)), len(episodes), settings)
+    for episode in episodes:
+        buffer.add_episode(Recorded.unchecked(dict(episode.items()), episode.shape), tags=tags)
+    return buffer
+
+
+def from_file(path: PathLike, spec: Spec | None = None, **settings: Any) -> ReplayBuffer:
+    """The steps in an `.npz` file or a saved buffer, in a new buffer with these settings."""
+    if str(path).lower().endswith(".npz"):
+        return from_arrays(path, spec, **settings)
+    saved = ReplayBuffer.load(path)
+    if spec is not None:
+        spec.require_same_spaces(saved.spec, str(path))
+    return from_episodes(saved.episodes(partial=True), saved.spec, **settings)

@@ -1,0 +1,157 @@
+"""Settles what a run is, from its arguments, its preset and what its folder already holds."""
+
+import contextlib
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from rlcore import checkpoint, checks, plain, runs, seeding
+from rlcore.envs import Pool
+from rlcore.files import PathLike
+from rlcore.learners import LEARNERS, PPO, Learner
+from rlcore.presets import preset
+from rlcore.replay import ReplayBuffer
+
+_DEFAULT_STEPS = 1_000_000
+# Short enough to type again.
+_SEED_LIMIT = 2**31
+
+
+class Request:
+    def __init__(
+        self,
+        learner: str | type[Learner],
+        env: Any,
+        settings: dict[str, Any],
+        steps: int | None,
+        seed: int | None,
+        stop_at: float | None,
+        threads: int | None,
+        tensorboard: bool,
+    ) -> None:
+        if not (isinstance(learner, type) and issubclass(learner, Learner)):
+            checks.one_of("learner", learner, LEARNERS)
+            learner = LEARNERS[learner]
+        self.kind, self._settings = learner, settings
+        self._learner = checkpoint.learner_name(learner)
+        self._given: dict[str, Any] = {
+            "steps": None if steps is None else checks.integer("steps", steps),
+            "seed": None if seed is None else checks.count("seed", seed),
+            "stop_at": None if stop_at is None else checks.number("stop_at", stop_at, -math.inf),
+            "threads": None if threads is None else checks.integer("threads", threads),
+            "tensorboard": checks.flag("tensorboard", tensorboard) or None,
+        }
+        tuned = preset(
+            self._learner,
+            env.name if isinstance(env, Pool) else env if isinstance(env, str) else "",
+        )
+        self._has_preset = bool(tuned)
+        self._defaults: dict[str, Any] = {
+            "steps": tuned.pop("steps", _DEFAULT_STEPS),
+            "seed": seeding.derive(None, "run") % _SEED_LIMIT,
+            "stop_at": None,
+            "threads": 1,
+            "tensorboard": False,
+        }
+        self.config = learner.Config.named(tuned | settings)
+        self._saved: runs.RunRecord | None = None
+
+    @property
+    def seed(self) -> int:
+        return int(self._option("seed"))
+
+    @property
+    def threads(self) -> int:
+        return int(self._option("threads"))
+
+    def claim(
+        self, stack: contextlib.ExitStack, run_dir: PathLike | None, resume: bool
+    ) -> Path | None:
+        """Lock the run's folder and, if a run is to be resumed from it, take over its settings."""
+        if run_dir is None:
+            if resume:
+                raise ValueError("resume is True, but there is no run_dir to resume from")
+            return None
+        folder = stack.enter_context(runs.locked(run_dir))
+        if not (resume and (folder / runs.RECORD).exists()):
+            runs.refuse_to_overwrite(folder)
+            return folder
+        self._saved = saved = runs.RunRecord.read(folder)
+        _require_same("the learner", self._learner, saved.learner)
+        self._defaults = {name: getattr(saved, name) for name in self._defaults}
+        _require_same("seed", self.seed, saved.seed)
+        earlier = self.kind.Config.named(saved.config)
+        for name in self._settings:
+            _require_same(name, getattr(self.config, name), getattr(earlier, name))
+        self.config = earlier
+        return folder
+
+    def resolve(self, source: Pool | ReplayBuffer) -> runs.RunRecord:
+        """The run's record, now that it is known what it trains on."""
+        name, env_source, kwargs = ("a dataset", None, None)
+        if isinstance(source, Pool):
+            name, env_source, kwargs = source._origin
+            if self._saved:
+                _require_same("num_envs", source.num_envs, self.config.num_envs)
+            elif self._settings.get("num_envs", source.num_envs) != source.num_envs:
+                raise ValueError(
+                    f"num_envs is {self.config.num_envs}, but env has {source.num_envs}"
+                )
+            self.config = dataclasses.replace(self.config, num_envs=source.num_envs)
+        elif issubclass(self.kind, PPO):
+            raise ValueError("PPO learns from its own rollouts, so it cannot train on a dataset")
+        elif source.gamma != self.config.gamma:
+            raise ValueError(
+                f"the buffer's gamma is {source.gamma}, but the learner's is {self.config.gamma}"
+            )
+        if not _is_json(kwargs := dict(kwargs or {})):
+            env_source, kwargs = None, {}
+        if self._saved:
+            plain.to_spec(self._saved.spec).require_same_spaces(source.spec, "env")
+            if env_source and self._saved.env_source:
+                _require_same("the env", (name, kwargs), (self._saved.env, self._saved.env_kwargs))
+        options = {option: self._option(option) for option in self._defaults}
+        offline, config = isinstance(source, ReplayBuffer), dataclasses.asdict(self.config)
+        return runs.RunRecord(
+            self._learner,
+            name,
+            env_source,
+            kwargs,
+            plain.from_spec(source.spec),
+            offline,
+            config,
+            **options,
+        )
+
+    def title(self, source: Pool | ReplayBuffer) -> str:
+        if isinstance(source, ReplayBuffer):
+            trains_on = f"a dataset of {len(source):,} steps"
+        elif source.native:
+            trains_on = f"{source.name} ({source.num_envs} native envs)"
+        else:
+            trains_on = f"{source.name} ({source.num_envs} envs, {source.workers or 'no'} workers)"
+        applied = (
+            "its saved settings"
+            if self._saved
+            else "its preset"
+            if self._has_preset
+            else "no preset"
+        )
+        return f"{self.kind.__name__} on {trains_on} with {applied}, seed {self.seed}"
+
+    def _option(self, name: str) -> Any:
+        return self._defaults[name] if self._given[name] is None else self._given[name]
+
+
+def _require_same(name: str, now: Any, saved: Any) -> None:
+    if now != saved:
+        raise ValueError(f"{name} is {now!r}, but the run being resumed has {saved!r}")
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
+    except (TypeError, ValueError):
+        return False
