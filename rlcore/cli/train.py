@@ -1,6 +1,7 @@
 """`rlcore train`."""
 
 import dataclasses
+import inspect
 import json
 import tomllib
 from pathlib import Path
@@ -64,7 +65,7 @@ def main(args: list[str]) -> None:
     flags = [
         word for name in own if name in written for word in _as_flag(name, written[name])
     ] + flags
-    parsed: Any = parse(both, flags, f"train {learner} ENV", Arguments.__doc__)
+    parsed: Any = parse(both, flags, f"train {learner} ENV", inspect.getdoc(Arguments))
     if not isinstance(env, str):
         raise ValueError("expected an env after the learner: rlcore train LEARNER ENV [flags]")
 
