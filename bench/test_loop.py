@@ -21,7 +21,8 @@ def test_cost_per_stage(note):
         start, ctx = time.perf_counter(), loop.run(stages, loop.OnlineContext())
         iterations = ctx.env_steps // (9 if stage is plain else 1)
         note(
-            f"loop: {(time.perf_counter() - start) / iterations / 10 * 1e6:.2f} us per {stage.__name__} stage, in runs of 10"
+            f"loop: {(time.perf_counter() - start) / iterations / 10 * 1e6:.2f} us "
+            f"per {stage.__name__} stage, in runs of 10"
         )
 
 
@@ -55,5 +56,6 @@ def test_share_of_checkpoints(note, tmp_path):
     work, start = Work(), time.perf_counter()
     loop.run([loop.Checkpoint(tmp_path), work, loop.StopAtTime(150)], loop.OnlineContext())
     note(
-        f"checkpoints of a 1 GB buffer: {1 - work.seconds / (time.perf_counter() - start):.1%} of a 150 s run"
+        "checkpoints of a 1 GB buffer: "
+        f"{1 - work.seconds / (time.perf_counter() - start):.1%} of a 150 s run"
     )

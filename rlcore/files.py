@@ -64,7 +64,7 @@ def _exclusively(path: Path) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def reading(path: PathLike, *also: type[Exception]) -> Iterator[None]:
     """Whatever goes wrong in making sense of a file's contents is reported as damage to it."""
-    symptoms = (
+    symptoms: tuple[type[Exception], ...] = (
         ValueError,
         TypeError,
         LookupError,

@@ -149,7 +149,8 @@ def test_a_run_never_decides_what_is_imported_and_its_episodes_train_another(com
         command("record run --env tests.toys:Match --out demos.replay")
     summary = json.loads(
         command(
-            f"train dqn tests.toys:Match --data demos.replay {QUICK} --workers 0 --json --run-dir offline"
+            f"train dqn tests.toys:Match --data demos.replay {QUICK} "
+            "--workers 0 --json --run-dir offline"
         )
     )
     assert (summary["steps"], runs.RunRecord.read("offline").offline) == (2001, True)
