@@ -9,7 +9,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 option(RLCORE_WERROR "Treat compiler warnings as errors" OFF)
 set(RLCORE_SANITIZE "" CACHE STRING "Build the core's own tests with -fsanitize=<this>, not the module")
 
-# Without contraction into fused multiply-adds, every instruction set gives the same bits.
+# Without contraction into fused multiply-adds, the envs give the same bits everywhere.
 add_compile_options(-Wall -Wextra -ffp-contract=off $<$<BOOL:${RLCORE_WERROR}>:-Werror>)
 if(RLCORE_SANITIZE)
   add_compile_options(-fsanitize=${RLCORE_SANITIZE} -fno-sanitize-recover=all -g -O1)
@@ -19,19 +19,23 @@ include_directories(src)
 find_package(Threads REQUIRED)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-     src/base/*.cpp src/collect/*.cpp src/pool/*.cpp src/replay/*.cpp)
+     src/base/*.cpp src/collect/*.cpp src/pool/*.cpp src/kernels/*.cpp src/replay/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "per_isa")
 add_library(core STATIC ${core_sources} src/envs/registry.cpp)
 target_link_libraries(core PUBLIC Threads::Threads)
 
 # Compiles the hot sources once more, into the namespace rlcore::<name>.
 function(add_instruction_set name lanes)
-  add_library(isa_${name} OBJECT src/envs/builtin.cpp)
+  add_library(isa_${name} OBJECT src/envs/builtin.cpp src/kernels/per_isa.cpp)
   target_compile_definitions(isa_${name} PRIVATE RLCORE_ISA=${name} RLCORE_LANES=${lanes})
   # GCC otherwise leaves long chains of dependent arithmetic one after another.
   target_compile_options(isa_${name} PRIVATE ${ARGN}
                          "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
   target_sources(core PRIVATE $<TARGET_OBJECTS:isa_${name}>)
 endfunction()
+
+set_source_files_properties(src/kernels/per_isa.cpp PROPERTIES
+                            COMPILE_OPTIONS "-ffp-contract=fast;-fno-math-errno;-fno-trapping-math")
 
 add_instruction_set(baseline 2)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

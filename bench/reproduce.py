@@ -16,6 +16,7 @@ ROWS = [
     ("dqn", "CartPole-v1", 475, 5),
     ("dqn", "Acrobot-v1", -95, 5),
     ("dqn", "MountainCar-v0", -125, 5),
+    ("sac", "Pendulum-v1", -180, 3),
     ("ppo", "LunarLander-v3", 200, 3),
     ("ppo", "Hopper-v5", 2000, 3),
 ]

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 import rlcore
-from rlcore import loop
+from rlcore import checkpoint, loop
 
 
 def test_cost_per_stage(note):
@@ -48,7 +48,7 @@ def test_share_of_checkpoints(note, tmp_path):
             self.seconds += time.perf_counter() - start
 
         def state_dict(self):
-            return {"buffer": buffer}
+            return {"buffer": checkpoint.Contents(buffer)}
 
         def load_state_dict(self, state):
             raise NotImplementedError

@@ -19,12 +19,13 @@ from rlcore.spec import Spec
 
 if TYPE_CHECKING:
     from rlcore.checkpoint import load
-    from rlcore.learners import DQN, PPO
+    from rlcore.learners import DQN, PPO, SAC
     from rlcore.training import train
 
 __all__ = [
     "DQN",
     "PPO",
+    "SAC",
     "Batch",
     "Collector",
     "EnvError",
@@ -48,7 +49,13 @@ __all__ = [
 ]
 
 # These load torch, which workers and NumPy or JAX programs should not wait for.
-_LAZY_NAMES = {"DQN": "learners", "PPO": "learners", "train": "training", "load": "checkpoint"}
+_LAZY_NAMES = {
+    "DQN": "learners",
+    "PPO": "learners",
+    "SAC": "learners",
+    "train": "training",
+    "load": "checkpoint",
+}
 _LAZY_MODULES = {"compose", "learners", "loop", "nets", "ops", "policies"}
 
 

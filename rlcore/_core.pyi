@@ -241,7 +241,7 @@ class Collector:
     def mid_episode(self) -> NDArray[np.int64]: ...
     def run(
         self,
-        policy: Callable[[Any], Any],
+        policy: Callable[[Any], Any] | NativePolicy,
         takes_step: bool,
         constants: dict[str, Any],
         *,
@@ -259,3 +259,93 @@ class Noise:
     def from_state(words: list[int], /) -> Noise: ...
     def uniform(self, ids: ArrayLike, width: int, /) -> NDArray[np.float64]: ...
     def normal(self, ids: ArrayLike, width: int, /) -> NDArray[np.float64]: ...
+
+_Floats = NDArray[np.float32]
+
+def set_kernel_threads(threads: int, /) -> None: ...
+def kernel_threads() -> int: ...
+def burn(operations: int, /) -> float: ...
+def gae(*arrays_then_gamma_and_decay: Any) -> _Floats: ...
+def forward(nets: Sequence[Net], input: _Floats, /) -> _Floats: ...
+def forward_and_keep(nets: Sequence[Net], input: _Floats, /) -> tuple[_Floats, Pass]: ...
+
+class Net:
+    def __init__(self, weights_and_biases: tuple[_Floats, ...], tanh: bool, /) -> None: ...
+
+class Pass:
+    def backward(
+        self, slope: _Floats, to_input: bool, to_parameters: bool, /
+    ) -> tuple[_Floats | None, _Floats | None]: ...
+
+class Scaler:
+    def __init__(self, width: int, statistics: tuple[NDArray[Any], ...], /) -> None: ...
+    def update(self, batch: NDArray[Any], /) -> None: ...
+
+class Optimizer:
+    def __init__(
+        self,
+        parameters: tuple[_Floats, ...],
+        state: tuple[NDArray[Any], ...],
+        max_norm: float,
+        epsilon: float,
+        /,
+    ) -> None: ...
+    def step(self, gradients: list[_Floats], /) -> None: ...
+
+class PpoSteps:
+    def __init__(
+        self,
+        actor: Net,
+        critic: Net,
+        log_std: _Floats | None,
+        optimizer: Optimizer,
+        clip: float,
+        value_weight: float,
+        entropy_weight: float,
+        /,
+    ) -> None: ...
+    def epoch(self, *columns_then_order_and_batch_size: Any) -> _Floats: ...
+
+class DqnSteps:
+    def __init__(
+        self,
+        online: Net,
+        target: Net,
+        scaler: Scaler,
+        optimizer: Optimizer,
+        start: int,
+        count: int,
+        double_targets: bool,
+        /,
+    ) -> None: ...
+    def step(self, *fields: ArrayLike) -> _Floats: ...
+
+class Head:
+    CATEGORICAL: ClassVar[Head]
+    GREEDY: ClassVar[Head]
+    GAUSSIAN: ClassVar[Head]
+    SQUASHED: ClassVar[Head]
+
+class PolicyDescription:
+    def __init__(
+        self,
+        net: Net,
+        scaler: Scaler,
+        obs_is_double: bool,
+        head: Head,
+        actions: int,
+        start: int,
+        arrays: tuple[_Floats, ...],
+        /,
+    ) -> None: ...
+
+class NativePolicy:
+    def __init__(
+        self,
+        policy: PolicyDescription,
+        noise: Noise | None,
+        epsilon: float,
+        hold: float,
+        held: NDArray[np.int64] | None,
+        /,
+    ) -> None: ...

@@ -1,5 +1,6 @@
 """What a policy is, and how the collector drives one."""
 
+import dataclasses
 from collections.abc import Callable, Collection
 from typing import Any, Protocol, TypeAlias
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from rlcore import _core
 from rlcore.envs import Step
 from rlcore.nest import Nest, map_leaves, put, take
-from rlcore.spec import Space, integer_bounds, leaf_spaces
+from rlcore.spec import Space, Spec, integer_bounds, leaf_spaces
 
 
 class Policy(Protocol):
@@ -83,6 +84,7 @@ class Actor:
     def __init__(self, policy: Policy, num_envs: int, explore: bool, stores: bool) -> None:
         """`stores` says that the buffer has fields or a state to be filled."""
         self.policy, self._explore, self._stores = policy, explore, stores
+        self._same_spaces: bool | None = None
         self.tags: Collection[str] = ()
         """The fields that the policy is not to fill."""
         initial = policy.initial_state(num_envs)
@@ -104,6 +106,16 @@ class Actor:
             self.log.append((ids, map_leaves(np.array, extras or {})))
         offered = step.info | (extras or {}) if self._stores else {}
         return action, {name: offered[name] for name in offered if name not in self.tags}, before
+
+    def native(self, spec: Spec) -> _core.NativePolicy | None:
+        """The policy as the collector's loop can run it without Python, if it offers that."""
+        policy: Any = self.policy
+        if self._stores or not hasattr(policy, "_describe"):
+            return None
+        if self._same_spaces is None:
+            # Rows of the right size may still be wrong, which only the usual checks would say.
+            self._same_spaces = dataclasses.replace(policy.spec, num_envs=spec.num_envs) == spec
+        return policy._describe(self._explore, self._state) if self._same_spaces else None
 
     def snapshot(self, state: Nest = None) -> Nest:
         """A copy of `state`, by default the present one."""

@@ -5,6 +5,7 @@ import json
 import math
 import shutil
 import zlib
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,19 @@ VERSION = 1
 _STATE = "state.safetensors"
 
 
+@dataclasses.dataclass(frozen=True)
+class Contents:
+    """In a state, stands for what a buffer holds. It is read back as the path of its file."""
+
+    buffer: ReplayBuffer
+
+
 class _Packer:
     """Splits nested values into JSON, the tensors that it names, and replay buffers."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, torch.Tensor] = {}
-        self.buffers: dict[str, ReplayBuffer] = {}
+        self.buffers: list[ReplayBuffer] = []
 
     def pack(self, value: Any, where: str) -> Any:
         if isinstance(value, np.generic):
@@ -37,21 +45,21 @@ class _Packer:
             return {"float": str(value)}
         if value is None or type(value) in (bool, int, float, str):
             return value
-        if isinstance(value, list | tuple):
+        # Exact types, since a subclass such as Counter would come back without its behaviour.
+        if type(value) in (list, tuple):
             items = [self.pack(item, f"{where}[{i}]") for i, item in enumerate(value)]
             return items if isinstance(value, list) else {"tuple": items}
-        if isinstance(value, dict):
+        if type(value) in (dict, OrderedDict):
             return {
                 "dict": [
                     [self.pack(k, where), self.pack(v, f"{where}[{k!r}]")] for k, v in value.items()
                 ]
             }
-        if isinstance(value, ReplayBuffer):
-            known = [name for name, buffer in self.buffers.items() if buffer is value]
-            name = known[0] if known else f"{len(self.buffers)}.replay"
-            self.buffers[name] = value
-            return {"replay": int(name.partition(".")[0])}
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if isinstance(value, Contents):
+            if value.buffer not in self.buffers:
+                self.buffers.append(value.buffer)
+            return {"replay": self.buffers.index(value.buffer)}
+        if type(value) is np.ndarray and value.dtype.kind in "biuf":
             # As bytes, since torch lacks some of NumPy's integer types.
             raw = np.frombuffer(value.astype(value.dtype.name).tobytes(), np.uint8).copy()
             return {
@@ -67,7 +75,7 @@ class _Packer:
             }
         raise TypeError(
             f"{where} is a {type(value).__name__}, which a checkpoint cannot hold; "
-            "it takes numbers, strings, arrays, tensors, and lists, tuples and dicts of them"
+            "it takes numbers, strings, arrays, tensors, and plain lists, tuples and dicts of them"
         )
 
     def _keep(self, tensor: torch.Tensor) -> str:
@@ -99,8 +107,8 @@ def write(folder: Path, state: dict[str, Any]) -> None:
     try:
         with files.replacing(draft / _STATE) as file:
             file.write(packer.to_bytes("checkpoint", {"dict": list(packed.items())}))
-        for name, buffer in packer.buffers.items():
-            buffer.save(draft / name)
+        for index, buffer in enumerate(packer.buffers):
+            buffer.save(draft / f"{index}.replay")
         number = int(older[-1].name.rpartition("-")[2]) + 1 if older else 0
         draft.rename(folder / f"checkpoint-{number}")
     except OSError as error:
@@ -114,7 +122,7 @@ def write(folder: Path, state: dict[str, Any]) -> None:
 
 
 def read(folder: Path) -> dict[str, Any] | None:
-    """The newest checkpoint's state, if there is one. A replay buffer comes as its file's path."""
+    """The newest checkpoint's state, if there is one."""
     found = runs.checkpoints(folder)
     return _read(found[-1] / _STATE, "checkpoint") if found else None
 

@@ -279,6 +279,7 @@ class Collector:
         core, actor = self._ready(), self._choose(random)
         if isinstance(actor, Actor):
             actor.tags = tags or ()
+            actor = actor.native(self.envs.spec) or actor
         self._sound = False
         result = core.run(actor, isinstance(actor, Actor), constants, **limits)
         self._sound = True

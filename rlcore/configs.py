@@ -157,4 +157,35 @@ class DQNConfig(ReplayConfig):
         checks.fields(self, lambda name, value: checks.number(name, value, 1), "hold")
 
 
-CONFIGS: dict[str, type[Config]] = {"dqn": DQNConfig, "ppo": PPOConfig}
+@dataclass(frozen=True, kw_only=True)
+class SACConfig(ReplayConfig):
+    num_envs: int = 4
+    """Envs to collect from, unless the run is given a pool."""
+    horizon: int = 1
+    """Steps of each env between rounds of learning."""
+    batch_size: int = 256
+    """Transitions per gradient step."""
+    hidden: tuple[int, ...] = (256, 256)
+    """Widths of the hidden layers."""
+    lr: float = 3e-4
+    """Adam's learning rate."""
+    steps_per_update: float = 1.0
+    """Transitions collected for each gradient step."""
+    capacity: int = 1_000_000
+    """Slots of replay."""
+    n_step: int = 1
+    """Steps in each return. Only the last of them gets the bonus for entropy."""
+    alpha: float = 0.0
+    """The exponent of priorities; 0 samples uniformly."""
+    tau: float = 0.005
+    """How far the target critics move towards the critics at each update."""
+    initial_temperature: float = 0.2
+    """The weight of entropy at first; it is then learned."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.fields(self, checks.fraction, "tau")
+        checks.fields(self, checks.positive, "initial_temperature")
+
+
+CONFIGS: dict[str, type[Config]] = {"dqn": DQNConfig, "ppo": PPOConfig, "sac": SACConfig}

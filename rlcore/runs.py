@@ -33,7 +33,7 @@ class RunRecord:
     seed: int
     steps: int
     stop_at: float | None
-    threads: int
+    threads: int | None
     tensorboard: bool
 
     def write(self, folder: Path) -> None:

@@ -156,6 +156,21 @@ def test_a_run_never_decides_what_is_imported_and_its_episodes_train_another(com
     assert (summary["steps"], runs.RunRecord.read("offline").offline) == (2001, True)
 
 
+def test_an_offline_run_remembers_the_env_that_it_is_scored_on(command):
+    short = '--env-kwargs {"max_episode_steps":3}'
+    command(f"train dqn CartPole-v1 {short} {QUICK} --run-dir online")
+    command("train dqn CartPole-v1 --run-dir online --resume --quiet")
+    command("record online --episodes 5")
+    command(f"train dqn CartPole-v1 {short} {QUICK} --data episodes.replay --run-dir offline")
+    for line in (
+        "resume offline --data episodes.replay",
+        "eval offline --env gymnasium.envs:CartPole-v1",
+    ):
+        assert json.loads(command(f"{line} --json"))["score"] == 3
+    with pytest.raises(SystemExit, match=r"\.pt2"):
+        command("export offline --out offline/policy.safetensors")
+
+
 def test_eval_films_a_whole_episode(command):
     command('train ppo Pendulum-v1 --env-kwargs {"max_episode_steps":12} --run-dir run ' + QUICK)
     command("eval run --episodes 2 --video film.mp4")

@@ -1,6 +1,7 @@
+import gymnasium
 import numpy as np
 import pytest
-from gymnasium.wrappers import RecordEpisodeStatistics
+from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
 
 import rlcore
 from tests.toys import Counter, Faulty, Informative, Lives, Match, Treadmill, zeros
@@ -169,6 +170,22 @@ def test_a_statistics_wrapper_is_heeded_from_the_first_episode(make_python):
     assert rlcore.evaluate(
         zeros, make_python(Counter, wrappers=[EveryStepALife]), 1
     ).returns.tolist() == [3]
+
+
+def test_episodes_that_an_outer_wrapper_ends_are_counted_or_named(make):
+    def outside(wrapper):
+        return make(lambda: wrapper(RecordEpisodeStatistics(Counter(9))), workers=0)
+
+    class EndsEarly(gymnasium.Wrapper):
+        def step(self, action):
+            return *super().step(action)[:2], True, False, {}
+
+    assert rlcore.evaluate(zeros, outside(lambda env: TimeLimit(env, 4)), 2).lengths.tolist() == [
+        4,
+        4,
+    ]
+    with pytest.raises(rlcore.Error, match="put that wrapper outside"):
+        rlcore.evaluate(zeros, outside(EndsEarly), 2)
 
 
 def test_evaluating_on_a_collectors_pool_is_an_error(make):

@@ -10,7 +10,7 @@ import torch
 
 import rlcore
 from examples.actor_critic import ActorCritic
-from rlcore import checkpoint, runs
+from rlcore import checkpoint, loop, runs
 from tests.toys import Counter, Match
 
 STORED = Path(__file__).parent / "stored"
@@ -31,6 +31,7 @@ CASES = {
         "CartPole-v1",
         {"warm_up": 100, "capacity": 600, "hold": 3, "steps_per_update": 10, "target_period": 51},
     ),
+    "sac": ("sac", "Pendulum-v1", {"warm_up": 100, "steps_per_update": 20, "alpha": 0.5}),
     "composed": (ActorCritic, "CartPole-v1", {"horizon": 25}),
     "dropout": ("ppo", "Acrobot-v1", {"horizon": 25, "net": lambda: torch.nn.Dropout(0.1)}),
 }
@@ -86,6 +87,65 @@ def test_resuming_changes_no_setting_and_a_finished_run_does_no_more(tmp_path):
             train("dqn", tmp_path, 2000, resume=True, **change)
     with pytest.raises(ValueError, match="the learner is 'ppo'"):
         train("ppo", tmp_path, 2000, resume=True)
+
+
+def test_a_refused_resume_changes_nothing(tmp_path, make):
+    train("dqn", tmp_path, 200, callbacks=[Tally()])
+    before = (tmp_path / runs.RECORD).read_bytes()
+    with pytest.raises(rlcore.Error, match="state of Tally"):
+        train("dqn", tmp_path, 999, resume=True)
+    with pytest.raises(ValueError, match="trains on an env, not on a dataset"):
+        rlcore.train(
+            "dqn", rlcore.ReplayBuffer(9, make("CartPole-v1").spec), run_dir=tmp_path, resume=True
+        )
+    assert (tmp_path / runs.RECORD).read_bytes() == before
+
+
+def test_extending_a_finished_run_keeps_the_policy_that_it_ended_with(tmp_path):
+    first = train("ppo", tmp_path, 600)
+    train("ppo", tmp_path, 1500, resume=True)
+    torch.testing.assert_close(
+        rlcore.load(tmp_path / "policy-600.safetensors").state_dict(), first.policy.state_dict()
+    )
+
+
+def test_a_mix_resumes_exactly(tmp_path, make):
+    def run(name, steps):
+        envs = make("CartPole-v1", 2, seed=0)
+        live, demos = (
+            rlcore.ReplayBuffer(999, envs.spec, sampler=rlcore.Prioritized(), seed=s)
+            for s in (0, 1)
+        )
+        rlcore.Collector(None, envs, demos).collect(steps=100)
+        learner = rlcore.DQN(envs.spec, rlcore.DQN.Config(hidden=(8,)), seed=0)
+        collect = loop.Collect(rlcore.Collector(learner.policy, envs, live), 10)
+        learn = loop.Learn(
+            learner, rlcore.Mix([live, demos], [0.5, 0.5], seed=0), steps_per_update=5
+        )
+        loop.run(
+            [
+                loop.Checkpoint(tmp_path / name, resume=True),
+                collect,
+                learn,
+                loop.StopAtSteps(steps),
+            ],
+            loop.OnlineContext(),
+        )
+        return learner.state_dict()
+
+    run("resumed", 100)
+    torch.testing.assert_close(run("resumed", 200), run("straight", 200), rtol=0, atol=0)
+
+
+class Tally:
+    def __call__(self, ctx):
+        pass
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
 
 
 SLOW_RUN = """

@@ -18,7 +18,7 @@ def quick(name="ppo", env="CartPole-v1", **options):
     )
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
 def test_cartpole_is_solved_and_the_run_stops_there(name):
     run = rlcore.train(name, "CartPole-v1", stop_at=475, seed=0, quiet=True)
     assert run.score >= 475
@@ -27,7 +27,12 @@ def test_cartpole_is_solved_and_the_run_stops_there(name):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_one_seed_gives_the_same_weights_and_another_does_not(name):
-    first, again, other = (quick(name, seed=seed).policy.state_dict() for seed in (0, 0, 1))
+    first, again, other = (
+        quick(
+            name, "Pendulum-v1" if name == "sac" else "CartPole-v1", seed=seed, steps=1200
+        ).policy.state_dict()
+        for seed in (0, 0, 1)
+    )
     torch.testing.assert_close(first, again, rtol=0, atol=0)
     name = "network.head.layers.0.weight"
     assert not torch.equal(first[name], other[name])

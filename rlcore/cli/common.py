@@ -15,6 +15,7 @@ import tyro
 
 import rlcore
 from rlcore import checks, runs
+from rlcore.configs import CONFIGS
 from rlcore.envs import Pool
 from rlcore.errors import Error
 
@@ -77,9 +78,21 @@ def require_extra(module: str, extra: str) -> Any:
         ) from error
 
 
-def refuse_existing(path: Path) -> None:
-    if path.exists():
-        raise ValueError(f"{path} already exists; choose another name with --out")
+def stock_record(run_dir: Path) -> runs.RunRecord:
+    """The record of a run whose learner the command line can build."""
+    record = runs.RunRecord.read(run_dir)
+    if record.learner not in CONFIGS:
+        raise ValueError(
+            f"{run_dir} was trained with your own {record.learner}, so it can be used only from Python: rlcore.load(path, learner=...)"
+        )
+    return record
+
+
+def env_kwargs(text: str | None, saved: runs.RunRecord | None) -> dict[str, Any]:
+    """Those given on the command line, or else the run's own."""
+    return (
+        json_object("--env-kwargs", text) if text is not None else saved.env_kwargs if saved else {}
+    )
 
 
 @dataclasses.dataclass
@@ -89,8 +102,11 @@ class SavedRun:
     env: str | None = None
     """An id or module:factory. Needed if the run's env is not one that Gymnasium knows."""
 
+    env_kwargs: str | None = None
+    """Keywords for the env, as a JSON object; by default the run's."""
+
     def record(self) -> runs.RunRecord:
-        return runs.RunRecord.read(self.run_dir)
+        return stock_record(self.run_dir)
 
     def env_and_kwargs(self) -> tuple[str, dict[str, Any]]:
         """A file never decides what is imported, so only an id in the registry is taken from it."""
@@ -101,7 +117,7 @@ class SavedRun:
                 f"{self.run_dir} needs its env ({record.env}) passed again: --env {hint}"
             )
         env = self.env or record.env_source or ""
-        return env, record.env_kwargs if env == record.env_source else {}
+        return env, env_kwargs(self.env_kwargs, record)
 
     def make(self, num_envs: int, workers: int | None = None, **more_kwargs: Any) -> Pool:
         env, kwargs = self.env_and_kwargs()

@@ -8,7 +8,7 @@ import tyro
 
 import rlcore
 from rlcore import files
-from rlcore.cli.common import parse
+from rlcore.cli.common import parse, stock_record
 
 
 @dataclasses.dataclass
@@ -23,11 +23,14 @@ class Arguments:
 
 def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "export")
+    out = parsed.out or parsed.run_dir / "policy.pt2"
+    if out.suffix != ".pt2":
+        raise ValueError(f"--out is {out}, expected the name of a .pt2 file")
+    stock_record(parsed.run_dir)
     import torch
 
     program = io.BytesIO()
     torch.export.save(rlcore.load(parsed.run_dir).export(), program)
-    out = parsed.out or parsed.run_dir / "policy.pt2"
     with files.replacing(out) as file:
         file.write(program.getvalue())
     print(f"wrote {out}")

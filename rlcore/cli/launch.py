@@ -5,8 +5,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import tyro
-
 import rlcore
 from rlcore.cli.common import stdout_kept_clear
 from rlcore.configs import Config
@@ -17,7 +15,7 @@ _PYTHON_EVAL_ENVS = 10
 @dataclasses.dataclass
 class Options:
     steps: int | None = None
-    """The most transitions to collect; by default the preset's, or a million."""
+    """Stop once this many transitions are in; by default the preset's, or a million."""
     stop_at: float | None = None
     """Stop once an evaluation is clearly at this score."""
     data: Path | None = None
@@ -27,12 +25,12 @@ class Options:
     device: str = "cpu"
     """Where the networks run."""
     threads: int | None = None
-    """For torch; by default 1."""
-    tensorboard: tyro.conf.FlagCreatePairsOff[bool] = False
+    """For the kernels and torch. By default the kernels use the cores, and torch one."""
+    tensorboard: bool = False
     """Also log to TensorBoard, in the run's folder."""
-    quiet: tyro.conf.FlagCreatePairsOff[bool] = False
+    quiet: bool = False
     """Show no progress."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    json: bool = False
     """Print only a JSON summary on standard output."""
 
 

@@ -7,7 +7,7 @@ import tyro
 
 import rlcore
 from rlcore import checks
-from rlcore.cli.common import SavedRun, parse, refuse_existing, stdout_kept_clear
+from rlcore.cli.common import SavedRun, parse, stdout_kept_clear
 
 _MOST_ENVS = 10
 
@@ -29,7 +29,8 @@ class Arguments(SavedRun):
 def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "record")
     count = min(checks.integer("--episodes", parsed.episodes), _MOST_ENVS)
-    refuse_existing(parsed.out)
+    if parsed.out.exists():
+        raise ValueError(f"{parsed.out} already exists; choose another name with --out")
     if parsed.out.suffix.lower() == ".npz":
         raise ValueError(f"--out is {parsed.out}, but the file is a saved buffer; name it *.replay")
     with stdout_kept_clear(), parsed.make(count) as envs:

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from rlcore import checks
 from rlcore.cli import launch
 from rlcore.cli.common import SavedRun, parse
 from rlcore.configs import CONFIGS
@@ -16,7 +15,7 @@ class Arguments(launch.Options, SavedRun):
 def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "resume")
     record = parsed.record()
-    checks.one_of("learner", record.learner, CONFIGS)
+
     if record.offline and parsed.data is None:
         raise ValueError(f"{parsed.run_dir} trains on a dataset; pass it again with --data")
     env, kwargs = parsed.env_and_kwargs()

@@ -7,11 +7,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import tyro
-
 from rlcore import checks, runs
 from rlcore.cli import launch
-from rlcore.cli.common import json_object, parse
+from rlcore.cli.common import env_kwargs, parse
 from rlcore.configs import CONFIGS
 from rlcore.presets import preset
 
@@ -22,7 +20,7 @@ _LARGEST_CONFIG_BYTES = 2**20
 class Arguments(launch.Options):
     """Train a learner on an env: rlcore train LEARNER ENV [flags], or rlcore train --config FILE.
 
-    LEARNER is ppo or dqn, and `rlcore train LEARNER --help` adds its settings. ENV is a Gymnasium
+    LEARNER is ppo, dqn or sac, and `rlcore train LEARNER --help` adds its settings. ENV is a Gymnasium
     id, or module:factory.
     """
 
@@ -30,9 +28,9 @@ class Arguments(launch.Options):
     """Covers envs, exploration, sampling and weights; by default 0."""
     run_dir: Path | None = None
     """Where to keep checkpoints, metrics and the policy; without it nothing is written."""
-    resume: tyro.conf.FlagCreatePairsOff[bool] = False
+    resume: bool = False
     """Carry on the run in --run-dir, or start it if there is none."""
-    env_kwargs: str = "{}"
+    env_kwargs: str | None = None
     """Keywords for the env, as a JSON object."""
     config: Path | None = None
     """A TOML file with learner, env and any of these flags, which the command line overrides."""
@@ -86,7 +84,7 @@ def main(args: list[str]) -> None:
         parsed,
         learner=learner,
         env=env,
-        env_kwargs=json_object("--env-kwargs", parsed.env_kwargs),
+        env_kwargs=env_kwargs(parsed.env_kwargs, saved),
         config=CONFIGS[learner].named(saved.config)
         if saved and saved.learner == learner
         else parsed.settings,

@@ -33,4 +33,12 @@ def from_file(path: PathLike, spec: Spec | None = None, **settings: Any) -> Repl
     saved = ReplayBuffer.load(path)
     if spec is not None:
         spec.require_same_spaces(saved.spec, str(path))
+    if (
+        saved.sequences
+        and saved.sequences.state is not None
+        and getattr(settings.get("sequences"), "state", None) is not None
+    ):
+        raise ValueError(
+            f"{path} has recurrent states, which a new buffer would lose; open it with ReplayBuffer.load"
+        )
     return from_episodes(saved.episodes(partial=True), saved.spec, **settings)

@@ -27,15 +27,15 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def get_attr(env: Env, name: str) -> Any:
-    return _detached(getattr(_owner(env, name), name))
+    return detached(getattr(_owner(env, name), name))
 
 
 def set_attr(env: Env, name: str, value: Any) -> None:
-    setattr(_owner(env, name), name, _detached(value))
+    setattr(_owner(env, name), name, detached(value))
 
 
 def call(env: Env, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return _detached(getattr(_owner(env, name), name)(*args, **kwargs))
+    return detached(getattr(_owner(env, name), name)(*args, **kwargs))
 
 
 def is_wrapped(env: Env, wrapper: type) -> bool:
@@ -80,6 +80,6 @@ def _owner(env: Env, name: str) -> Any:
     raise UnknownAttributeError(f"{type(env.unwrapped).__name__} has no attribute {name!r}")
 
 
-def _detached(value: Any) -> Any:
+def detached(value: Any) -> Any:
     """Data is copied, as it would be on its way to or from a worker."""
     return copy.deepcopy(value) if isinstance(value, np.ndarray | list | dict | tuple) else value

@@ -119,7 +119,9 @@ class Pool:
         """Set an existing attribute of each env to the one value, which outlasts a restart."""
         backend, chosen = self._parts()[0], self._ids(ids)
         backend.core.exclusively(lambda: backend.set_attr(chosen, name, value))
-        self._attributes |= {(index, name): value for index in chosen}
+        self._attributes |= dict.fromkeys(
+            ((index, name) for index in chosen), access.detached(value)
+        )
 
     def render(self, ids: Ids = None) -> list[Any]:
         """What each env's `render` returns. Native envs give RGB arrays."""

@@ -1,10 +1,10 @@
 """Python envs stepped in worker processes."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from rlcore import _core, limits
+from rlcore.envs import access
 from rlcore.envs.backend import Backend
 from rlcore.envs.crew import Crew
 from rlcore.envs.recipe import Recipe, common_spec
@@ -54,8 +54,9 @@ class WorkerBackend(Backend):
 
     def set_attr(self, ids: list[int], name: str, value: Any) -> None:
         super().set_attr(ids, name, value)
-        kept = copy.deepcopy(value)
-        self._crew.attributes |= {(index, name): kept for index in ids}
+        self._crew.attributes |= dict.fromkeys(
+            ((index, name) for index in ids), access.detached(value)
+        )
 
     def close(self) -> None:
         self._crew.close()

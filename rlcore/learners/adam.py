@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from rlcore import _core, kernels
+
 _BETA1, _BETA2 = 0.9, 0.999
 
 
@@ -32,9 +34,31 @@ class Adam(nn.Module):
         self.register_buffer("first_moment", torch.zeros(sum(self._sizes)))
         self.register_buffer("second_moment", torch.zeros(sum(self._sizes)))
 
+    def native(self, expected: Iterable[Tensor] | None = None) -> _core.Optimizer:
+        """The kernels' view of it. They need it to train exactly the `expected` parameters."""
+        wanted = self._trained if expected is None else list(expected)
+        if set(map(id, wanted)) != set(map(id, self._trained)) or not all(
+            p.requires_grad for p in wanted
+        ):
+            raise kernels.UnsuitedError
+        moments = map(kernels.view, (self.first_moment, self.second_moment, self.lr))
+        state = (*moments, kernels.view(self.steps, torch.float64))
+        return _core.Optimizer(
+            tuple(map(kernels.view, self._trained)), state, self._max_grad_norm, self._eps
+        )
+
+    def mark_changed(self) -> None:
+        """Tell autograd that a kernel has written to the parameters."""
+        torch.autograd.graph.increment_version(self._trained)
+
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
         gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
+        native = kernels.kernel_for(self, self.native, *(p.data_ptr() for p in self._trained))
+        if native is not None:
+            native.step([kernels.array(each) for each in gradients])
+            self.mark_changed()
+            return
         with torch.no_grad():
             gradient = torch.cat([each.reshape(-1) for each in gradients])
             norm = torch.linalg.vector_norm(gradient)

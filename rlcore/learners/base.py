@@ -86,6 +86,10 @@ class Learner(nn.Module):
             self.spec.observation_space, outputs, net=net, output_gain=output_gain, **shape
         )
 
+    def uses_kernels(self) -> bool:
+        """Whether the policy's MLP runs natively."""
+        return self.policy.network.head.is_native()
+
     def scale_lr(self, factor: float) -> None:
         """Set every optimiser's learning rate to this multiple of its first."""
         for optimizer in self._optimizers:
@@ -98,11 +102,13 @@ class Learner(nn.Module):
         self.updates = state["updates"]
         self._shuffling.set_state(state["shuffling"].cpu())
 
+    def _shuffled(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self._shuffling)
+
     def _minibatches(self, rows: Nest, count: int, epochs: int) -> Iterator[Nest]:
         """Shuffled passes over tensors of `count` rows."""
         for _ in range(epochs):
-            order = torch.randperm(count, generator=self._shuffling).to(self.device)
-            for chosen in order.split(self.config.batch_size):
+            for chosen in self._shuffled(count).to(self.device).split(self.config.batch_size):
                 yield map_leaves(lambda x, chosen=chosen: x.index_select(0, chosen), rows)
 
     def _update(self, batch: Batch) -> Update:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlcore.batch import Batch
 from rlcore.configs import DQNConfig
-from rlcore.learners import base
+from rlcore.learners import base, fused
 from rlcore.learners.adam import Adam
 from rlcore.nest import Nest
 from rlcore.nets.inputs import EncoderFactory
@@ -44,6 +44,12 @@ class DQN(base.Learner):
         return self.policy.action_values(self.policy.network(self.policy.inputs(obs)))
 
     def _update(self, batch: Batch) -> base.Update:
+        update = fused.dqn_update(self, batch) or self._step(batch)
+        if self.updates % self.config.target_period == 0:
+            self.target.load_state_dict(self.policy.network.state_dict())
+        return update
+
+    def _step(self, batch: Batch) -> base.Update:
         config, policy = self.config, self.policy
         obs, action, reward, next_obs, discount, weight = self._tensors(
             batch, "obs", "action", "reward", "next_obs", "discount", "weight"
@@ -63,7 +69,5 @@ class DQN(base.Learner):
         loss = (weight * torch.nn.functional.huber_loss(value, target, reduction="none")).mean()
         self.optimizer.minimize(loss)
 
-        if self.updates % config.target_period == 0:
-            self.target.load_state_dict(policy.network.state_dict())
         value = value.detach()
         return base.Update({"loss": loss.detach(), "value": value.mean()}, (target - value).abs())

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlcore.batch import Batch
 from rlcore.configs import PPOConfig
-from rlcore.learners import base
+from rlcore.learners import base, fused
 from rlcore.learners.adam import Adam
 from rlcore.nest import Nest
 from rlcore.nets.inputs import EncoderFactory
@@ -52,20 +52,26 @@ class PPO(base.Learner):
         steps = batch.flatten()
         obs, draw, log_prob = self._tensors(steps, "obs", "draw", "log_prob")
         with torch.no_grad():
-            advantage, target = self._advantages(batch, obs, *self._tensors(steps, "next_obs"))
-            rows = (self.policy.inputs(obs), draw, log_prob, advantage, target)
+            inputs = self.policy.inputs(obs)
+            rows = (inputs, draw, log_prob, *self._advantages(batch, inputs))
 
-        metrics = [
-            self._step(*each) for each in self._minibatches(rows, len(steps), self.config.epochs)
-        ]
+        metrics = fused.ppo_epochs(self, rows[0], rows[1:])
+        if metrics is None:
+            minibatches = self._minibatches(rows, len(steps), self.config.epochs)
+            metrics = torch.stack([self._step(*each) for each in minibatches])
         # Only now, so that the ratios above compared two policies on the same inputs.
         self.policy.inputs.update(obs)
-        return base.Update(dict(zip(_METRICS, torch.stack(metrics).mean(0), strict=True)))
+        return base.Update(dict(zip(_METRICS, metrics.mean(0), strict=True)))
 
-    def _advantages(self, rollout: Batch, obs: Nest, next_obs: Nest) -> tuple[Tensor, Tensor]:
+    def _advantages(self, rollout: Batch, inputs: Nest) -> tuple[Tensor, Tensor]:
         """Standardised advantages and value targets, flattened."""
         reward, terminated, truncated = self._tensors(rollout, "reward", "terminated", "truncated")
-        value, next_value = (self.value(each).view(rollout.shape) for each in (obs, next_obs))
+        value = self.return_scale.restore(self.critic(inputs)[:, 0]).view(rollout.shape)
+        next_value = fused.successor_values(self, rollout, value)
+        if next_value is None:
+            next_value = self.value(*self._tensors(rollout.flatten(), "next_obs")).view(
+                rollout.shape
+            )
         if "restarted" in rollout:
             # Such a row is no transition. This reward makes its advantage 0.
             (restarted,) = self._tensors(rollout, "restarted")

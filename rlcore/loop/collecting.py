@@ -113,7 +113,7 @@ class _Collecting:
     collector: Collector
 
     def state_dict(self) -> dict[str, Any]:
-        state = self.collector.state_dict()
+        state, buffer = self.collector.state_dict(), self.collector.buffer
         attributes = state["attributes"]
         state["attributes"] = [each for each in attributes if checkpoint.can_hold(each)]
         if lost := {each[1] for each in attributes} - {each[1] for each in state["attributes"]}:
@@ -124,7 +124,7 @@ class _Collecting:
         # Stored, so that a run resumed again later does not play the same episodes once more.
         return {
             "collector": state,
-            "buffer": self.collector.buffer,
+            "buffer": None if buffer is None else checkpoint.Contents(buffer),
             "seed": seeding.derive(self.collector.envs._seed, f"resumed at {self._steps}"),
         }
 

@@ -8,7 +8,7 @@ import torch
 
 from rlcore import checkpoint, checks
 from rlcore.learners import Learner
-from rlcore.loop.context import Context
+from rlcore.loop.context import Context, OnlineContext
 from rlcore.replay import Mix, ReplayBuffer
 
 
@@ -55,6 +55,7 @@ class Learn:
         return {
             "learner": dict(self.learner.state_dict()),
             "unspent_steps": self._unspent_steps,
+            "buffers": [checkpoint.Contents(buffer) for buffer in self._buffers()],
             "mix": self.buffer._rng.bit_generator.state if isinstance(self.buffer, Mix) else None,
             # Dropout in a user's own module draws from it.
             "torch": torch.get_rng_state(),
@@ -68,12 +69,23 @@ class Learn:
                 f"the checkpoint's weights do not fit; pass the same net= again: {error}"
             ) from error
         self._unspent_steps = state["unspent_steps"]
+        for buffer, path in zip(self._buffers(), state["buffers"], strict=True):
+            buffer._restore(path)
         if isinstance(self.buffer, Mix):
             self.buffer._rng.bit_generator.state = state["mix"]
         torch.set_rng_state(state["torch"])
 
+    def _buffers(self) -> tuple[ReplayBuffer, ...]:
+        if isinstance(self.buffer, Mix):
+            return self.buffer.buffers
+        return () if self.buffer is None else (self.buffer,)
+
     def _learn_from(self, buffer: ReplayBuffer | Mix, ctx: Context) -> None:
-        stats = getattr(ctx, "stats", None)
+        if not isinstance(ctx, OnlineContext):
+            raise ValueError(
+                "Learn with a buffer keeps pace with collection; offline, use Fetch(buffer) and then Learn(learner)"
+            )
+        stats = ctx.stats
         due, self._unspent_steps = divmod(
             self._unspent_steps + (stats.steps if stats else 0), self.steps_per_update
         )

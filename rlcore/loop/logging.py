@@ -143,9 +143,9 @@ class Log:
         soon = self.history and ctx.seconds < self.history[-1]["seconds"] * (1 + _RECORD_GAP)
         if soon and not (scores or ctx.finished):
             return
-        record |= {
-            name: math.fsum(values) / len(values) for name, values in self._unrecorded.items()
-        } | scores
+        means = {name: math.fsum(values) / len(values) for name, values in self._unrecorded.items()}
+        for name, value in (*scores.items(), *means.items()):
+            record[f"{name} (metric)" if name in record else name] = value
         self._unrecorded.clear()
         self.history.append(record)
         for sink in self._sinks:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlcore import checkpoint, checks, runs
+from rlcore import checkpoint, checks, files, runs
 from rlcore.errors import Error
 from rlcore.files import PathLike
 from rlcore.learners import Learner
@@ -88,9 +88,17 @@ class SavePolicy:
     def __init__(self, learner: Learner, path: PathLike) -> None:
         self._learner, self._path = learner, Path(path).resolve()
         self._has_best = False
+        self._ended_at: int | None = None
 
     def __call__(self, ctx: Context) -> Iterator[None]:
+        if self._ended_at is not None and self._path.exists():
+            # An extended run does not know of its earlier last evaluation, which may be the best.
+            kept = self._path.with_stem(f"{self._path.stem}-{self._ended_at}")
+            if not kept.exists():
+                with files.replacing(kept) as file:
+                    file.write(self._path.read_bytes())
         yield
+        self._ended_at = ctx.steps if ctx.finished and not ctx.interrupted else None
         if ctx.improved or (not self._has_best and (ctx.checkpointing or ctx.finished)):
             checkpoint.save_policy(self._learner, self._path)
             self._has_best = ctx.improved
@@ -102,10 +110,10 @@ class SavePolicy:
             checkpoint.save_policy(self._learner, self._path)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"has_best": self._has_best}
+        return {"has_best": self._has_best, "ended_at": self._ended_at}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._has_best = state["has_best"]
+        self._has_best, self._ended_at = state["has_best"], state["ended_at"]
 
 
 def _by_name(stages: Sequence[Any]) -> dict[str, Any]:

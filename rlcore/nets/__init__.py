@@ -1,6 +1,6 @@
 """Networks and the layers around them."""
 
 from rlcore.nets.inputs import Network
-from rlcore.nets.mlp import MLP
+from rlcore.nets.mlp import MLP, Ensemble
 
-__all__ = ["MLP", "Network"]
+__all__ = ["MLP", "Ensemble", "Network"]

@@ -9,9 +9,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlcore import _core, kernels
 from rlcore.configs import Activation
 from rlcore.nest import Nest, leaves, map_leaves
-from rlcore.nets.mlp import MLP
+from rlcore.nets.mlp import MLP, Ensemble
 from rlcore.nets.normalizer import Normalizer
 from rlcore.spec import Space, integer_bounds, leaf_spaces
 
@@ -60,6 +61,15 @@ class Inputs(nn.Module):
             )
 
         return map_leaves(prepare, self.spaces, obs)
+
+    def native(self) -> _core.Scaler:
+        """The same for the kernels, which take observations that are one array of floats."""
+        space = self.spaces
+        if not isinstance(space, spaces.Box) or space.dtype not in (np.float32, np.float64):
+            raise kernels.UnsuitedError
+        return (
+            self._normalizers[0].native() if self._normalizers else _core.Scaler(space.low.size, ())
+        )
 
     def update(self, obs: Nest) -> None:
         """Move the statistics towards raw observations shaped [B, ...]."""
@@ -124,20 +134,46 @@ class Network(nn.Module):
         output_gain: float | None = None,
     ) -> None:
         super().__init__()
-        if isinstance(net, nn.Module) or not (net is None or callable(net)):
-            raise TypeError(
-                f"net is {type(net).__name__}, expected a function that builds a module"
-            )
-        self.encoder = Flatten(space) if net is None else net()
-        self.head = MLP(
-            (_feature_count(self.encoder, space), *hidden, outputs), activation, output_gain
-        )
+        self.encoder, features = _encoder(space, net)
+        self.head = MLP((features, *hidden, outputs), activation, output_gain)
+
+    def native(self) -> _core.Net:
+        """The kernels' view of it, which has no place for an encoder that learns."""
+        if type(self.encoder) is not Flatten or type(self.head) is not MLP:
+            raise kernels.UnsuitedError
+        return self.head.native()
 
     def forward(self, inputs: Nest) -> Tensor:
         return self.head(self.encoder(inputs))  # type: ignore[no-any-return]
 
 
-def _feature_count(encoder: nn.Module, space: Space) -> int:
+class Critics(nn.Module):
+    """Twin estimates [2, B] of the value of actions [B, A] in prepared observations."""
+
+    def __init__(
+        self,
+        space: Space,
+        action_size: int,
+        *,
+        net: EncoderFactory | None,
+        hidden: tuple[int, ...],
+        activation: Activation,
+    ) -> None:
+        super().__init__()
+        self.encoder, features = _encoder(space, net)
+        self.heads = Ensemble(2, (features + action_size, *hidden, 1), activation)
+
+    def forward(self, inputs: Nest, action: Tensor, *, train_weights: bool = True) -> Tensor:
+        joined = torch.cat([self.encoder(inputs), action], 1)
+        return self.heads(joined, train_weights=train_weights).squeeze(2)  # type: ignore[no-any-return]
+
+
+def _encoder(space: Space, net: EncoderFactory | None) -> tuple[nn.Module, int]:
+    """The user's encoder or the default, and how many features it gives."""
+    if isinstance(net, nn.Module) or not (net is None or callable(net)):
+        raise TypeError(f"net is {type(net).__name__}, expected a function that builds a module")
+    encoder = Flatten(space) if net is None else net()
+
     def example(leaf: Space) -> Tensor:
         low, _ = integer_bounds(leaf) or (np.float32(0), None)
         return torch.tensor(np.broadcast_to(low, (2, *(leaf.shape or ()))))
@@ -149,4 +185,4 @@ def _feature_count(encoder: nn.Module, space: Space) -> int:
     if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
         came = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
         raise ValueError(f"net's module gave {came} for 2 observations, expected (2, features)")
-    return features.shape[1]
+    return encoder, features.shape[1]

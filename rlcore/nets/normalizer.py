@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from rlcore import _core, kernels
+
 _VARIANCE_FLOOR = 1e-8
 
 
@@ -31,9 +33,27 @@ class Normalizer(nn.Module):
         """The inverse of calling it."""
         return torch.addcmul(self.shift, x, self.scale)
 
+    def native(self) -> _core.Scaler:
+        """The kernels' view of the statistics."""
+        wide = (
+            kernels.view(each, torch.float64) for each in (self.count, self.mean, self.variance)
+        )
+        return _core.Scaler(
+            self.shift.numel(), (*wide, kernels.view(self.shift), kernels.view(self.scale))
+        )
+
     @torch.no_grad()
     def update(self, batch: Tensor) -> None:
         """Take in values shaped [B, *shape]."""
+        plain = kernels.is_plain(batch) or kernels.is_plain(batch, torch.float64)
+        if (
+            plain
+            and batch.shape[1:] == self.shift.shape
+            and (native := kernels.kernel_for(self, self.native))
+        ):
+            native.update(kernels.array(batch))
+            torch.autograd.graph.increment_version([self.shift, self.scale])
+            return
         # An infinite observation is within some spaces, and would spoil the statistics for good.
         batch = torch.where(batch.isfinite(), batch, self.shift).double()
         mean = batch.mean(0)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from rlcore import _core, kernels
+
 
 def gae(
     reward: Tensor,
@@ -19,7 +21,13 @@ def gae(
     `next_value` is that of the true successor. Termination drops it, and either kind of end stops
     the trace. The value target is A + value.
     """
-    terminated = terminated.bool()
+    terminated, numbers = terminated.bool(), (reward, value, next_value)
+    if _suit_the_kernel(numbers, (terminated, truncated.bool())):
+        arrays = [
+            kernels.array(each).reshape(len(each), -1)
+            for each in (*numbers, terminated, truncated.bool())
+        ]
+        return torch.from_numpy(_core.gae(*arrays, gamma, gamma * lam).reshape(reward.shape))
     delta = reward + gamma * next_value.masked_fill(terminated, 0) - value
     carry = torch.full_like(delta, gamma * lam).masked_fill(terminated | truncated.bool(), 0)
     advantages = [delta[-1]]
@@ -44,3 +52,13 @@ def discounted_returns(
     cut = torch.cat([truncated[:-1].bool(), torch.ones_like(truncated[-1:], dtype=torch.bool)])
     bootstrap = zero if next_value is None else next_value.masked_fill(~cut, 0)
     return gae(reward, zero, bootstrap, terminated, truncated, gamma=gamma, lam=1.0)
+
+
+def _suit_the_kernel(numbers: tuple[Tensor, ...], flags: tuple[Tensor, ...]) -> bool:
+    shape = numbers[0].shape
+    return (
+        kernels.usable()
+        and all(kernels.is_plain(each) and not each.requires_grad for each in numbers)
+        and all(kernels.is_plain(each, torch.bool) for each in flags)
+        and all(each.shape == shape and each.numel() > 0 for each in (*numbers, *flags))
+    )

@@ -2,6 +2,12 @@
 
 from rlcore.policies.base import FeedForwardPolicy
 from rlcore.policies.greedy import EpsilonGreedyPolicy
-from rlcore.policies.stochastic import CategoricalPolicy, GaussianPolicy
+from rlcore.policies.stochastic import CategoricalPolicy, GaussianPolicy, SquashedGaussianPolicy
 
-__all__ = ["CategoricalPolicy", "EpsilonGreedyPolicy", "FeedForwardPolicy", "GaussianPolicy"]
+__all__ = [
+    "CategoricalPolicy",
+    "EpsilonGreedyPolicy",
+    "FeedForwardPolicy",
+    "GaussianPolicy",
+    "SquashedGaussianPolicy",
+]

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlcore import _core, seeding
+from rlcore import _core, kernels, seeding
 from rlcore.nest import Nest, leaves, map_leaves
 from rlcore.nets.inputs import Inputs, Network, to_tensors
 from rlcore.spec import Space, Spec, integer_bounds
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 Choice: TypeAlias = tuple[Nest, Nest, dict[str, Nest]]
 """Actions in the env's units, the next state, and extras."""
+
+
+Head: TypeAlias = tuple[_core.Head, int, int, tuple[NDArray[Any], ...]]
+"""For the native loop: the kind, the number or size of actions, the first choice, and any arrays."""
 
 
 class FeedForwardPolicy(nn.Module):
@@ -60,6 +64,27 @@ class FeedForwardPolicy(nn.Module):
             if not explore:
                 return self.best_action(output).numpy(force=True), state, {}
             return self.explore(output, step.ids, state)
+
+    def _describe(self, explore: bool, state: Nest) -> _core.NativePolicy | None:
+        """The policy as plain arrays for a collector's native loop, if that can run it."""
+
+        def build() -> _core.PolicyDescription:
+            scaler, space = self.inputs.native(), self.spec.observation_space
+            return _core.PolicyDescription(
+                self.network.native(), scaler, space.dtype == np.float64, *self._head()
+            )
+
+        description = kernels.kernel_for(self, build)
+        return description and _core.NativePolicy(
+            description, self.noise if explore else None, *self._exploration(), state
+        )
+
+    def _head(self) -> Head:
+        raise kernels.UnsuitedError
+
+    def _exploration(self) -> tuple[float, float]:
+        """Epsilon, and the mean length of a random action."""
+        return 0.0, 1.0
 
     def export(self) -> torch.export.ExportedProgram:
         """The deterministic policy, from a batch of raw observations of any size to its actions."""

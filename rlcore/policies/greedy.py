@@ -8,9 +8,10 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rlcore import _core, kernels
 from rlcore.nest import Nest
 from rlcore.nets.inputs import Network
-from rlcore.policies.base import Choice, FeedForwardPolicy
+from rlcore.policies.base import Choice, FeedForwardPolicy, Head
 from rlcore.spec import Spec
 
 _NONE_HELD = -1
@@ -47,6 +48,14 @@ class EpsilonGreedyPolicy(FeedForwardPolicy):
 
     def best_action(self, output: Tensor) -> Tensor:
         return output[:, : self.count].argmax(1) + self.start
+
+    def _head(self) -> Head:
+        if self.spec.action_space.dtype != np.int64:
+            raise kernels.UnsuitedError
+        return _core.Head.GREEDY, self.count, self.start, ()
+
+    def _exploration(self) -> tuple[float, float]:
+        return self.epsilon, self.hold
 
     def get_extra_state(self) -> dict[str, Any]:
         return super().get_extra_state() | {"epsilon": self.epsilon}

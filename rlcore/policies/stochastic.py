@@ -8,11 +8,14 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from rlcore import _core, kernels
 from rlcore.nest import Nest
 from rlcore.nets.inputs import Network
-from rlcore.policies.base import Choice, FeedForwardPolicy
+from rlcore.ops import tanh_gaussian_log_prob
+from rlcore.policies.base import Choice, FeedForwardPolicy, Head
 from rlcore.spec import Spec
 
+_LOG_STD_RANGE = (-10.0, 2.0)
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
@@ -44,12 +47,15 @@ class CategoricalPolicy(FeedForwardPolicy):
         log_probs = _log_softmax(output)
         return log_probs.gather(0, draw[None])[0], (log_probs.exp() * log_probs).sum() / -len(draw)
 
+    def _head(self) -> Head:
+        space = self.spec.action_space
+        if not isinstance(space, spaces.Discrete) or space.dtype != np.int64:
+            raise kernels.UnsuitedError
+        return _core.Head.CATEGORICAL, int(space.n), self.start, ()
 
-class GaussianPolicy(FeedForwardPolicy):
-    """The network gives a mean on a scale where the Box is [-1, 1]; the deviation is a parameter.
 
-    Actions are clipped to the Box. Its extras are the `draw` before that, and its `log_prob`.
-    """
+class _BoxPolicy(FeedForwardPolicy):
+    """Works on a scale where the Box is [-1, 1]. An axis without both bounds keeps its own."""
 
     centre: Tensor
     radius: Tensor
@@ -57,13 +63,7 @@ class GaussianPolicy(FeedForwardPolicy):
     high: Tensor
 
     def __init__(
-        self,
-        spec: Spec,
-        network: Network,
-        *,
-        normalize: bool = True,
-        seed: int | None = None,
-        initial_std: float = 0.6,
+        self, spec: Spec, network: Network, *, normalize: bool = True, seed: int | None = None
     ) -> None:
         super().__init__(spec, network, normalize=normalize, seed=seed)
         box = spec.action_space
@@ -80,18 +80,49 @@ class GaussianPolicy(FeedForwardPolicy):
             self.register_buffer(
                 name, torch.tensor(np.asarray(values, box.dtype)), persistent=False
             )
-        self.log_std = nn.Parameter(torch.full((box.low.size,), math.log(initial_std)))
+
+    def env_action(self, unit: Tensor) -> Tensor:
+        """From [B, A] on that scale to the env's units, shape and bounds."""
+        scaled = unit.reshape(-1, *self.centre.shape).to(self.centre.dtype)
+        return torch.addcmul(self.centre, scaled, self.radius).clamp(self.low, self.high)
+
+    def unit_action(self, action: Tensor) -> Tensor:
+        """The reverse. An axis whose bounds are equal gives 0."""
+        unit = (action - self.centre) / torch.where(self.radius > 0, self.radius, 1)
+        return unit.reshape(action.shape[0], -1).float()
+
+    def _box_head(self, kind: _core.Head, *more: Tensor) -> Head:
+        arrays = map(kernels.view, (self.centre, self.radius, self.low, self.high, *more))
+        return kind, self.centre.numel(), 0, tuple(arrays)
+
+
+class GaussianPolicy(_BoxPolicy):
+    """The network gives the mean, and the deviation is a parameter. Actions are clipped to the Box.
+
+    Its extras are the `draw` before that, and its `log_prob`.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        network: Network,
+        *,
+        normalize: bool = True,
+        seed: int | None = None,
+        initial_std: float = 0.6,
+    ) -> None:
+        super().__init__(spec, network, normalize=normalize, seed=seed)
+        self.log_std = nn.Parameter(torch.full((self.centre.numel(),), math.log(initial_std)))
 
     def best_action(self, output: Tensor) -> Tensor:
-        scaled = output.reshape(-1, *self.centre.shape).to(self.centre.dtype)
-        return torch.addcmul(self.centre, scaled, self.radius).clamp(self.low, self.high)
+        return self.env_action(output)
 
     def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
         noise = self.noise.normal(ids, output.shape[1]).astype(np.float32)
         log_std = self.log_std.numpy(force=True)
         draw = output.numpy(force=True) + np.exp(log_std) * noise
         log_prob = (-0.5 * noise**2 - (log_std + _HALF_LOG_TAU)).sum(1)
-        action = self.best_action(torch.from_numpy(draw).to(output.device))
+        action = self.env_action(torch.from_numpy(draw).to(output.device))
         return action.numpy(force=True), None, {"draw": draw, "log_prob": log_prob}
 
     def log_prob_and_entropy(self, output: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,6 +130,30 @@ class GaussianPolicy(FeedForwardPolicy):
         log_scale = (self.log_std + _HALF_LOG_TAU).sum()
         distance = ((draw - output) * (-self.log_std).exp()).square().sum(1)
         return -0.5 * distance - log_scale, log_scale + 0.5 * len(self.log_std)
+
+    def _head(self) -> Head:
+        return self._box_head(_core.Head.GAUSSIAN, self.log_std)
+
+
+class SquashedGaussianPolicy(_BoxPolicy):
+    """The network gives the means and then the log-deviations, and tanh keeps a draw in the Box."""
+
+    def best_action(self, output: Tensor) -> Tensor:
+        return self.env_action(output[:, : self.centre.numel()].tanh())
+
+    def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
+        noise = torch.from_numpy(self.noise.normal(ids, self.centre.numel())).to(output)
+        return self.env_action(self.draw(output, noise)[0]).numpy(force=True), None, {}
+
+    def draw(self, output: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The actions in [-1, 1] that standard normal `noise` stands for, and their log-density."""
+        mean, log_std = output.chunk(2, dim=1)
+        log_std = log_std.clamp(*_LOG_STD_RANGE)
+        pre_tanh = torch.addcmul(mean, log_std.exp(), noise)
+        return pre_tanh.tanh(), tanh_gaussian_log_prob(mean, log_std, pre_tanh)
+
+    def _head(self) -> Head:
+        return self._box_head(_core.Head.SQUASHED)
 
 
 def _log_softmax(logits: Tensor) -> Tensor:

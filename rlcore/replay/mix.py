@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from rlcore import _core, checks, seeding
 from rlcore.batch import Sample
+from rlcore.errors import Error
 from rlcore.nest import Nest, map_leaves, take
 from rlcore.replay.buffer import ReplayBuffer
 
@@ -52,6 +53,11 @@ class Mix:
         self, batch_size: int, *, recent: int | None = None, beta: float | None = None
     ) -> Sample:
         count = checks.integer("batch_size", batch_size)
+        for index, buffer in enumerate(self.buffers):
+            # At once, and not on whichever later call first happens to draw from it.
+            waits = buffer._settings.rate_limit is not None
+            if self.probabilities[index] and not waits and not buffer._core.counts().items:
+                raise Error(f"buffers[{index}] has nothing to sample yet")
         source = self._bounds.searchsorted(self._rng.random(count), side="right")
         parts = []
         for buffer, rows in zip(self.buffers, np.bincount(source).tolist(), strict=False):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rlcore import loop, runs, seeding
+from rlcore import kernels, limits, loop, runs, seeding
 from rlcore.collector import Collector
 from rlcore.configs import Config, DQNConfig, ReplayConfig
 from rlcore.envs import Pool
@@ -20,7 +20,7 @@ from rlcore.nets.inputs import EncoderFactory
 from rlcore.policies import EpsilonGreedyPolicy, FeedForwardPolicy
 from rlcore.replay import Prioritized, ReplayBuffer
 from rlcore.training import pools
-from rlcore.training.request import Request
+from rlcore.training.request import Request, WriteRecord
 
 SCORE_EPISODES = 100
 
@@ -61,39 +61,41 @@ def train(
     Args:
         learner: "ppo", "dqn", or a learner class.
         env: A pool or whatever `make` takes; or a ReplayBuffer, to train offline on it.
-        steps: The most transitions to collect or fetch; by default the preset's, or a million.
+        steps: Stop after the iteration that reaches this many; by default the preset's, or 1e6.
         run_dir: Where to keep checkpoints, metrics and the policy. None writes nothing.
         resume: Carry on the run in `run_dir`, or start it. What is not passed is as it was saved.
         stop_at: Stop once an evaluation is clearly at this score.
         eval_env: A pool or an env to evaluate on; by default, more of `env`.
         net: Builds your own encoder, a module from observations to [B, F].
         callbacks: Stages to run after the stock ones.
-        threads: For torch; by default 1, since rounding depends on it and small nets gain little.
+        threads: For the kernels and torch. By default the kernels use the cores, and torch one.
         **settings: Fields of the learner's Config, which override the preset.
     """
     request = Request(learner, env, settings, steps, seed, stop_at, threads, tensorboard)
     with contextlib.ExitStack() as stack:
         folder = request.claim(stack, run_dir, resume)
         seed = request.seed
-        stack.enter_context(_torch_threads(request.threads))
+        stack.enter_context(_threads(request.threads))
         stack.enter_context(seeded_torch(seeding.derive(seed, "torch")))
         source = (
             env
             if isinstance(env, ReplayBuffer)
             else pools.for_training(stack, env, request.config.num_envs, seed)
         )
-        record = request.resolve(source)
-        agent = request.kind(source.spec, request.config, net=net, device=device, seed=seed)
         eval_envs = pools.for_evaluation(stack, source, eval_env, seed)
+        record = request.resolve(source, eval_envs)
+        agent = request.kind(source.spec, request.config, net=net, device=device, seed=seed)
         evaluating = eval_envs is not None and agent.config.eval_every != 0
         if record.stop_at is not None and not evaluating:
             raise ValueError("stop_at needs evaluations: pass an eval_env, and no eval_every of 0")
 
-        stages: list[loop.Stage] = [loop.Checkpoint(folder, resume=resume)] if folder else []
+        stages: list[loop.Stage] = []
+        if folder:
+            stages += [loop.Checkpoint(folder, resume=resume), WriteRecord(record, folder)]
         log = loop.Log(
             folder,
             steps=record.steps,
-            title=request.title(source),
+            title=request.title(source, agent),
             quiet=quiet,
             tensorboard=record.tensorboard,
         )
@@ -125,8 +127,6 @@ def train(
             stages.append(loop.StopAtSteps(record.steps))
             if record.stop_at is not None:
                 stages.append(loop.StopAtScore(record.stop_at))
-            if folder:
-                record.write(folder)
             loop.run([*stages, *callbacks], ctx)
 
         score = None
@@ -171,10 +171,12 @@ def _collector(agent: Learner, envs: Pool, seed: int) -> Collector:
 
 
 @contextlib.contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
+def _threads(count: int | None) -> Iterator[None]:
+    """By default the kernels get the cores, and torch one: its idle threads would spin on them."""
     before = torch.get_num_threads()
-    torch.set_num_threads(count)
+    torch.set_num_threads(count or 1)
     try:
-        yield
+        with kernels.threads(count or limits.usable_cores()):
+            yield
     finally:
         torch.set_num_threads(before)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ class Request:
             "steps": tuned.pop("steps", _DEFAULT_STEPS),
             "seed": seeding.derive(None, "run") % _SEED_LIMIT,
             "stop_at": None,
-            "threads": 1,
+            "threads": None,
             "tensorboard": False,
         }
         self.config = learner.Config.named(tuned | settings)
@@ -63,8 +64,8 @@ class Request:
         return int(self._option("seed"))
 
     @property
-    def threads(self) -> int:
-        return int(self._option("threads"))
+    def threads(self) -> Any:
+        return self._option("threads")
 
     def claim(
         self, stack: contextlib.ExitStack, run_dir: PathLike | None, resume: bool
@@ -88,11 +89,17 @@ class Request:
         self.config = earlier
         return folder
 
-    def resolve(self, source: Pool | ReplayBuffer) -> runs.RunRecord:
+    def resolve(self, source: Pool | ReplayBuffer, eval_envs: Pool | None) -> runs.RunRecord:
         """The run's record, now that it is known what it trains on."""
-        name, env_source, kwargs = ("a dataset", None, None)
+        offline = isinstance(source, ReplayBuffer)
+        if self._saved and self._saved.offline != offline:
+            kinds = ("an env", "a dataset")
+            raise ValueError(
+                f"the run being resumed trains on {kinds[not offline]}, not on {kinds[offline]}"
+            )
+        named = source if isinstance(source, Pool) else eval_envs
+        name, env_source, kwargs = named._origin if named else ("a dataset", None, None)
         if isinstance(source, Pool):
-            name, env_source, kwargs = source._origin
             if self._saved:
                 _require_same("num_envs", source.num_envs, self.config.num_envs)
             elif self._settings.get("num_envs", source.num_envs) != source.num_envs:
@@ -113,7 +120,7 @@ class Request:
             if env_source and self._saved.env_source:
                 _require_same("the env", (name, kwargs), (self._saved.env, self._saved.env_kwargs))
         options = {option: self._option(option) for option in self._defaults}
-        offline, config = isinstance(source, ReplayBuffer), dataclasses.asdict(self.config)
+        config = dataclasses.asdict(self.config)
         return runs.RunRecord(
             self._learner,
             name,
@@ -125,7 +132,7 @@ class Request:
             **options,
         )
 
-    def title(self, source: Pool | ReplayBuffer) -> str:
+    def title(self, source: Pool | ReplayBuffer, agent: Learner) -> str:
         if isinstance(source, ReplayBuffer):
             trains_on = f"a dataset of {len(source):,} steps"
         elif source.native:
@@ -139,10 +146,27 @@ class Request:
             if self._has_preset
             else "no preset"
         )
-        return f"{self.kind.__name__} on {trains_on} with {applied}, seed {self.seed}"
+        path = "native kernels" if agent.uses_kernels() else f"torch on {agent.device}"
+        return f"{self.kind.__name__} on {trains_on} with {applied}, seed {self.seed}, {path}"
 
     def _option(self, name: str) -> Any:
         return self._defaults[name] if self._given[name] is None else self._given[name]
+
+
+@dataclasses.dataclass
+class WriteRecord:
+    """A stage that writes run.json once any checkpoint has been accepted, and not for a refusal."""
+
+    record: runs.RunRecord
+    folder: Path
+
+    def __call__(self, ctx: object) -> None:
+        pass
+
+    @contextlib.contextmanager
+    def running(self, ctx: object, stages: object) -> Iterator[None]:
+        self.record.write(self.folder)
+        yield
 
 
 def _require_same(name: str, now: Any, saved: Any) -> None:

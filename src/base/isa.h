@@ -13,3 +13,23 @@ std::vector<std::string> supported_isas();
 const std::string& active_isa();
 
 }  // namespace rlcore
+
+// For a function that is compiled into each instruction set's namespace.
+#define RLCORE_DECLARE_PER_ISA(declaration) \
+  namespace baseline {                      \
+  declaration;                              \
+  }                                         \
+  namespace avx2 {                          \
+  declaration;                              \
+  }                                         \
+  namespace avx512 {                        \
+  declaration;                              \
+  }                                         \
+  static_assert(true)
+
+#if defined(__x86_64__)
+#define RLCORE_FOR_ACTIVE_ISA(call) \
+  (active_isa() == "avx512" ? avx512::call : active_isa() == "avx2" ? avx2::call : baseline::call)
+#else
+#define RLCORE_FOR_ACTIVE_ISA(call) baseline::call
+#endif

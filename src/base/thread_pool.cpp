@@ -7,7 +7,8 @@
 namespace rlcore {
 namespace {
 
-constexpr double kPatience = 200e-6;
+// Long enough to span the Python between two kernels, after which a wake-up would come late.
+constexpr double kPatience = 1e-3;
 constexpr double kLongSleep = 3600;
 
 }  // namespace

@@ -1,8 +1,10 @@
 #include "collect/collector.h"
 
 #include "bind/bind.h"
+#include "collect/net_actor.h"
 #include "python/buffer_port.h"
 #include "python/stepper.h"
+#include "python/tensors.h"
 
 namespace rlcore {
 namespace {
@@ -43,20 +45,31 @@ class PythonActor : public Actor {
   const BufferPort* buffer_;
 };
 
-// An array that takes over the bytes.
-py::object adopt(const Leaf& leaf, size_t rows, std::vector<std::byte> bytes) {
-  if (bytes.empty()) return leaf.allocate(static_cast<int64_t>(rows));
-  using Bytes = std::vector<std::byte>;
-  auto* kept = new Bytes(std::move(bytes));
-  py::capsule owner(kept, [](void* data) { delete static_cast<Bytes*>(data); });
-  return leaf.allocate(static_cast<int64_t>(rows), kept->data(), owner);
+// A described policy, and how it is to explore in one run.
+struct NativePolicy {
+  NetActor::Exploring exploring(size_t envs) const {
+    return {noise, epsilon, hold,
+            held.is_none() ? nullptr : view<int64_t>(held, NPY_INT64, envs).data()};
+  }
+
+  const PolicyDescription& policy;
+  Noise* noise;
+  double epsilon, hold;
+  py::object held;
+};
+
+// An array that takes over the memory.
+py::object adopt(const Leaf& leaf, size_t rows, Tape::Memory memory) {
+  std::byte* data = memory.get();
+  const py::capsule owner(memory.release(), [](void* kept) { std::free(kept); });
+  return leaf.allocate(static_cast<int64_t>(rows), data, owner);
 }
 
-py::dict to_arrays(Tape& tape, const StepFormat& format) {
+py::dict to_arrays(Tape& tape, const StepFormat& format, const PolicyDescription* policy) {
   const ScalarLeaves& scalars = scalar_leaves();
   size_t column = 0;
   const auto next = [&](const Leaf& leaf, size_t = 0) {
-    return adopt(leaf, tape.rows(), std::move(tape.columns().at(column++)));
+    return adopt(leaf, tape.rows(), tape.release(column++));
   };
   py::dict arrays;
   arrays["env"] = next(Leaf("env", NPY_INT64));
@@ -68,6 +81,12 @@ py::dict to_arrays(Tape& tape, const StepFormat& format) {
   arrays["obs"] = format.obs().build(next);
   arrays["action"] = format.action().build(next);
   arrays["next_obs"] = format.obs().build(next);
+  if (policy && column < tape.columns().size()) {
+    arrays["draw"] = next(policy->is_discrete()
+                              ? Leaf("", NPY_INT64)
+                              : Leaf("", NPY_FLOAT32, {static_cast<npy_intp>(policy->actions)}));
+    arrays["log_prob"] = next(Leaf("", NPY_FLOAT32));
+  }
   return arrays;
 }
 
@@ -127,24 +146,39 @@ class CollectorPort {
     Limits limits{steps.value_or(kUnlimited), steps_per_env.value_or(kUnlimited),
                   episodes.value_or(std::vector(envs, kUnlimited)), heed_reports};
     if (limits.episodes.size() != envs) throw py::value_error("expected one quota per env");
-    PythonActor actor(policy, takes_step, std::move(constants), format_, buffer_);
-    std::optional<Tape> tape(tape_rows);
+    const auto* described =
+        py::isinstance<NativePolicy>(policy) ? &policy.cast<NativePolicy&>() : nullptr;
+    std::unique_ptr<Actor> actor;
+    if (described) {
+      if (buffer_ &&
+          (buffer_->buffer().shape().fields.size() || buffer_->buffer().shape().state.size()))
+        throw py::value_error("a described policy fills no fields");
+      actor = std::make_unique<NetActor>(described->policy, format_.shape(),
+                                         described->exploring(envs));
+    } else {
+      actor =
+          std::make_unique<PythonActor>(policy, takes_step, std::move(constants), format_, buffer_);
+    }
+    std::optional<Tape> tape;
+    if (tape_rows) tape.emplace(format_.shape(), actor->recorded(), *tape_rows);
 
     py::dict result;
     {
       running_ = true;
       const std::unique_ptr<bool, void (*)(bool*)> clear(&running_,
                                                          [](bool* flag) { *flag = false; });
-      result["steps"] = collector_.run(actor, std::move(limits), tape ? &*tape : nullptr);
+      result["steps"] = collector_.run(*actor, std::move(limits), tape ? &*tape : nullptr);
     }
     const Tally::Finished& finished = collector_.tally().finished();
     result["policy_seconds"] = collector_.seconds_acting();
     result["returns"] = to_array<double>(finished.returns, NPY_FLOAT64);
     result["lengths"] = to_array<int64_t>(finished.lengths, NPY_INT64);
     result["info"] = format_.info().build([&](const Leaf& leaf, size_t index) {
-      return adopt(leaf, finished.envs.size(), finished.final_info[index]);
+      py::object array = leaf.allocate(static_cast<int64_t>(finished.envs.size()));
+      std::ranges::copy(finished.final_info[index], data_of(array));
+      return array;
     });
-    if (tape) result["tape"] = to_arrays(*tape, format_);
+    if (tape) result["tape"] = to_arrays(*tape, format_, described ? &described->policy : nullptr);
     return result;
   }
 
@@ -158,6 +192,12 @@ class CollectorPort {
 }  // namespace
 
 void bind_collector(py::module_& module) {
+  py::class_<NativePolicy>(module, "NativePolicy")
+      .def(py::init([](const Holding<PolicyDescription>& policy, Noise* noise, double epsilon,
+                       double hold, py::object held) {
+             return NativePolicy{policy.value, noise, epsilon, hold, std::move(held)};
+           }),
+           py::keep_alive<1, 2>(), py::keep_alive<1, 3>());
   py::class_<CollectorPort>(module, "Collector")
       .def(py::init<Stepper&, BufferPort*, py::handle, size_t, bool, bool>(),
            py::keep_alive<1, 2>(), py::keep_alive<1, 3>())

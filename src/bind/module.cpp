@@ -41,6 +41,8 @@ PYBIND11_MODULE(_core, module) {
   bind_pools(module);
   bind_workers(module);
   bind_replay(module);
-  bind_collector(module);
   bind_noise(module);
+  bind_kernels(module);
+  bind_fused(module);
+  bind_collector(module);
 }

@@ -57,16 +57,20 @@ void Collector::drain() {
 
 int64_t Collector::run(Actor& actor, Limits limits, Tape* tape) {
   if (!in_step_with_pool()) throw UsageError("the collector has not taken over the pool's envs");
+  const bool only_steps =
+      limits.steps == kUnlimited &&
+      std::ranges::all_of(limits.episodes, [](int64_t quota) { return quota == kUnlimited; });
   tally_.begin(std::move(limits.episodes), limits.heed_reports);
   std::ranges::fill(steps_left_, limits.steps_per_env);
   steps_ = 0;
   seconds_acting_ = 0;
   tape_ = tape;
+  recorded_ = actor.recorded();
   if (pacing_.overlap) {
     run_in_halves(actor);
   } else if (pacing_.wait_num > 0) {
     run_as_ready(actor, limits.steps);
-  } else {
+  } else if (!only_steps || !run_fused(actor, limits.steps_per_env)) {
     run_in_lockstep(actor, limits.steps);
   }
   return steps_;
@@ -145,6 +149,16 @@ void Collector::record_received(Ids ids) {
 }
 
 void Collector::record(Ids ids, const Results& after) {
+  if (tape_) {
+    if (!pool_.writes_every_final()) after.complete(ids);
+    const size_t row = tape_->extend(ids.size());
+    tape_->write_choice(row, ids, latest(), actions_.columns(), recorded_);
+    tape_->write_outcome(row, ids, after);
+  }
+  store(ids, latest().obs(), actions_.columns(), after);
+}
+
+void Collector::store(Ids ids, Columns obs, Columns actions, const Results& after) {
   if (buffer_) {
     for (auto* list : {&kept_, &kept_streams_, &cut_}) list->clear();
     for (int64_t env : ids) {
@@ -156,8 +170,8 @@ void Collector::record(Ids ids, const Results& after) {
       }
     }
     const size_t fields = buffer_->shape().fields.size();
-    const Transitions rows{.obs = latest().obs(),
-                           .action = actions_.columns(),
+    const Transitions rows{.obs = obs,
+                           .action = actions,
                            .next_obs = after.obs(),
                            .final_obs = after.final_obs(),
                            .reward = after.reward(),
@@ -168,10 +182,7 @@ void Collector::record(Ids ids, const Results& after) {
                            .follows = newest_.data()};
     buffer_->add(kept_streams_, kept_, rows, cut_);
   }
-  if (tape_) {
-    if (!pool_.writes_every_final()) after.complete(ids);
-    tape_->append(ids, latest(), actions_.columns(), after);
-  }
+
   tally_.record(ids, after);
   for (int64_t env : ids) --steps_left_[env];
   steps_ += static_cast<int64_t>(ids.size());

@@ -18,6 +18,8 @@ class Actor {
   // Writes checked actions, and the buffer's fields and state, into the rows `ids`, given those
   // rows of `latest`.
   virtual void act(Ids ids, const Results& latest, Columns actions, Columns extras) = 0;
+  // Further columns that it fills for each env, for the tape.
+  virtual Columns recorded() const { return {}; }
 };
 
 // How envs are grouped into calls of the policy.
@@ -65,6 +67,8 @@ class Collector {
   void run_in_lockstep(Actor& actor, int64_t steps);
   void run_as_ready(Actor& actor, int64_t steps);
   void run_in_halves(Actor& actor);
+  // Returns false, having done nothing, unless both the actor and the pool are native.
+  bool run_fused(Actor& actor, int64_t steps_per_env);
 
   bool wants(int64_t env) const { return steps_left_[env] > 0 && tally_.wants(env); }
   void list_ready(std::vector<int64_t>& ids, size_t first, size_t stride) const;
@@ -72,6 +76,8 @@ class Collector {
   void send(Actor& actor, Ids ids);
   void record_received(Ids ids);
   void record(Ids ids, const Results& after);
+  void store(Ids ids, Columns obs, Columns actions, const Results& after);
+  void store_taped(const Tape& tape, size_t row);
 
   // Makes a call of the pool that `in_step_with_pool` accounts for, unless it throws.
   template <class Call>
@@ -96,6 +102,7 @@ class Collector {
   int64_t steps_ = 0;
   double seconds_acting_ = 0;
   Tape* tape_ = nullptr;
+  Columns recorded_;
 };
 
 }  // namespace rlcore

@@ -1,11 +1,24 @@
 #include "collect/tally.h"
 
 #include <algorithm>
+#include <string>
+
+#include "base/host.h"
 
 namespace rlcore {
+namespace {
+
+// Far more lives than any game has.
+constexpr int64_t kMostUnreported = 1000;
+
+}  // namespace
 
 Tally::Tally(const PoolShape& shape, bool envs_report)
-    : running_(shape.envs), quotas_(shape.envs), counted_(shape.envs), envs_report_(envs_report) {
+    : running_(shape.envs),
+      quotas_(shape.envs),
+      counted_(shape.envs),
+      unreported_(shape.envs),
+      envs_report_(envs_report) {
   finished_.final_info.resize(shape.info.size());
 }
 
@@ -32,6 +45,22 @@ void Tally::count(int64_t env, ReportedEpisode episode, Columns final_info) {
   }
 }
 
+void Tally::count_reported(int64_t env, const Results& results) {
+  const ReportedEpisode reported = results.reported()[env];
+  // A lost life is a termination. A truncation that nothing reports is an outer wrapper's time
+  // limit.
+  if (reported.length > 0 || results.truncated()[env]) {
+    unreported_[env] = 0;
+    return count(env, reported.length > 0 ? reported : running_[env], results.final_info());
+  }
+  unreported_[env] += results.first()[env];
+  if (unreported_[env] > kMostUnreported && quotas_[env] < INT64_MAX) {
+    throw UsageError("env " + std::to_string(env) +
+                     " keeps ending episodes that its inner wrapper does not report in "
+                     "info['episode']; put that wrapper outside the one that ends them");
+  }
+}
+
 void Tally::record(Ids ids, const Results& results) {
   for (int64_t env : ids) {
     // An episode cut off by a crash says nothing of the policy.
@@ -48,7 +77,7 @@ void Tally::record(Ids ids, const Results& results) {
       if (heed_reports_) forget();
     }
     if (envs_report_ && heed_reports_) {
-      if (reported.length > 0) count(env, reported, results.final_info());
+      count_reported(env, results);
     } else if (results.first()[env]) {
       count(env, running_[env], results.final_info());
     }

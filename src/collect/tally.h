@@ -30,10 +30,11 @@ class Tally {
 
  private:
   void forget();
+  void count_reported(int64_t env, const Results& results);
   void count(int64_t env, ReportedEpisode episode, Columns final_info);
 
   std::vector<ReportedEpisode> running_;
-  std::vector<int64_t> quotas_, counted_;
+  std::vector<int64_t> quotas_, counted_, unreported_;
   Finished finished_;
   bool envs_report_, heed_reports_ = true;
 };

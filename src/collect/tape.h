@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdlib>
+#include <memory>
 #include <vector>
 
 #include "pool/results.h"
@@ -9,47 +11,40 @@ namespace rlcore {
 // Transitions in the order in which they finished: what rollouts and episodes are cut from.
 class Tape {
  public:
-  // The first columns; obs, action and next_obs leaves follow.
+  // The first columns. The leaves of obs, action and next_obs follow, then what the actor recorded.
   enum { kEnv, kReward, kTerminated, kTruncated, kRestarted, kFirst, kFixed };
 
-  explicit Tape(size_t expected_rows) : expected_rows_(expected_rows) {}
+  struct Free {
+    void operator()(std::byte* memory) const { std::free(memory); }
+  };
+  using Memory = std::unique_ptr<std::byte, Free>;
 
-  // `before` is what the actions were chosen from, and `after` what came of them.
-  void append(Ids ids, const Results& before, Columns actions, const Results& after) {
-    size_t column = 0;
-    const auto put = [&](Columns group) {
-      for (const Column& from : group) {
-        auto& to = grow(column++, from.row_bytes);
-        for_each_run(ids, [&](size_t, size_t env, size_t count) {
-          to.insert(to.end(), from.row(env), from.row(env + count));
-        });
-      }
-    };
-    auto& envs = grow(column++, sizeof(int64_t));
-    const auto id_bytes = std::as_bytes(ids);
-    envs.insert(envs.end(), id_bytes.begin(), id_bytes.end());
-    for (size_t fixed :
-         {Results::kReward, Results::kTerminated, Results::kTruncated, Results::kRestarted}) {
-      put(after.all().subspan(fixed, 1));
-    }
-    put(before.all().subspan(Results::kFirst, 1));
-    put(before.obs());
-    put(actions);
-    put(after.final_obs());
-    rows_ += ids.size();
-  }
+  Tape(const PoolShape& shape, Columns recorded, size_t expected_rows);
 
   size_t rows() const { return rows_; }
-  std::vector<std::vector<std::byte>>& columns() { return columns_; }
+  Columns columns() const { return columns_; }
+  Columns obs() const { return columns().subspan(kFixed, obs_); }
+  Columns action() const { return columns().subspan(kFixed + obs_, action_); }
+  Columns next_obs() const { return columns().subspan(kFixed + obs_ + action_, obs_); }
+
+  // Adds unwritten rows, and returns the first. Invalidates the columns.
+  size_t extend(size_t rows);
+  void clear() { rows_ = 0; }
+  // These fill a row per id from `row` on, and may run on several threads for different rows.
+  void write_choice(size_t row, Ids ids, const Results& before, Columns actions,
+                    Columns recorded) const;
+  void write_outcome(size_t row, Ids ids, const Results& after) const;
+
+  // Gives up a column's memory.
+  Memory release(size_t column) { return std::move(memory_.at(column)); }
 
  private:
-  std::vector<std::byte>& grow(size_t column, size_t row_bytes) {
-    if (column == columns_.size()) columns_.emplace_back().reserve(expected_rows_ * row_bytes + 1);
-    return columns_[column];
-  }
+  void reserve(size_t rows);
+  void write(size_t column, size_t row, Ids ids, Columns from) const;
 
-  size_t expected_rows_, rows_ = 0;
-  std::vector<std::vector<std::byte>> columns_;
+  size_t obs_, action_, rows_ = 0, room_ = 0;
+  std::vector<Memory> memory_;
+  std::vector<Column> columns_;
 };
 
 }  // namespace rlcore

@@ -3,22 +3,8 @@
 
 namespace rlcore {
 
-namespace baseline {
-std::span<const EnvType> builtin_envs();
-}
-namespace avx2 {
-std::span<const EnvType> builtin_envs();
-}
-namespace avx512 {
-std::span<const EnvType> builtin_envs();
-}
+RLCORE_DECLARE_PER_ISA(std::span<const EnvType> builtin_envs());
 
-std::span<const EnvType> builtin_envs() {
-#if defined(__x86_64__)
-  if (active_isa() == "avx512") return avx512::builtin_envs();
-  if (active_isa() == "avx2") return avx2::builtin_envs();
-#endif
-  return baseline::builtin_envs();
-}
+std::span<const EnvType> builtin_envs() { return RLCORE_FOR_ACTIVE_ISA(builtin_envs()); }
 
 }  // namespace rlcore

@@ -23,13 +23,16 @@ class NativePool : public Pool {
   // `options` has a value for each of the type's reset options.
   void reset(Ids ids, std::span<const double> options);
 
+  // Steps up to 256 idle envs from `first` on. Threads may do so at once, for different envs.
+  void step_block(size_t first, size_t count, Columns actions, const Results& out);
+
   double& state(int64_t env, size_t variable) { return state_[variable * stride_ + env]; }
   double parameter(int64_t env, size_t index) const { return parameters_[index * stride_ + env]; }
   void set_parameter(Ids ids, size_t index, std::span<const double> values);
 
  private:
   void run(Ids ids, Columns actions, const Results& out) override;
-  void step_block(size_t first, size_t count, Columns actions, const Results& out);
+
   Slice slice(size_t first, size_t count, Column obs);
 
   const EnvType& type_;

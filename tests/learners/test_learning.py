@@ -2,6 +2,7 @@
 
 import copy
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -75,3 +76,33 @@ def test_a_policy_takes_one_observation_or_many_and_evaluation_moves_nothing(mak
     torch.testing.assert_close(policy.state_dict(), before, rtol=0, atol=0)
     assert (policy([[999], [1000], [1001]]).tolist(), policy([1001])) == ([-1, 0, 1], 1)
     assert torch.equal(policy(torch.tensor([999.0])), torch.tensor(-1))
+
+
+def sac(factory, learner="sac", **settings):
+    quick = {"steps": 2400, "warm_up": 100, "steps_per_update": 3, "batch_size": 64, "lr": 5e-3}
+    with rlcore.make(factory, 6, workers=0, seed=0) as envs:
+        return rlcore.train(learner, envs, seed=0, quiet=True, hidden=(32, 32), **quick | settings)
+
+
+def test_sac_learns_continuous_actions_in_the_envs_units():
+    policy = sac(lambda: Match(continuous=True)).policy
+    np.testing.assert_allclose(policy(np.array([[-1], [0], [1]])), [[9.5], [10], [10.5]], atol=0.1)
+
+
+@pytest.mark.parametrize(("terminate", "expected"), [(False, 5), (True, 1)])
+def test_sacs_values_bootstrap_through_a_time_limit_but_not_a_termination(terminate, expected):
+    made = []
+
+    class Kept(rlcore.SAC):
+        def update(self, batch):
+            made[:] = [self]
+            return super().update(batch)
+
+    def factory():
+        env = Treadmill(terminate)
+        env.action_space = gymnasium.spaces.Box(-1, 1, (1,))
+        return env
+
+    sac(factory, Kept, gamma=0.8, tau=0.1, initial_temperature=1e-4, eval_every=0)
+    values = made[0].action_values(torch.zeros(1), torch.zeros(1, 1))
+    np.testing.assert_allclose(values.detach(), expected, rtol=0.03)

@@ -52,7 +52,7 @@ def batches(learner, envs, count):
     rollouts = [collector.rollout(9) for _ in range(count)]
     return (
         rollouts
-        if not isinstance(learner, rlcore.DQN)
+        if not isinstance(learner, rlcore.DQN | rlcore.SAC)
         else [buffer.sample(16) for _ in range(count)]
     )
 
@@ -62,6 +62,8 @@ CASES = [
     (rlcore.PPO, "Pendulum-v1"),
     (rlcore.PPO, lambda: Match(nested=True)),
     (ActorCritic, "CartPole-v1"),
+    (rlcore.SAC, "Pendulum-v1"),
+    (rlcore.SAC, lambda: Match(nested=True, continuous=True)),
     (rlcore.DQN, "CartPole-v1"),
     (rlcore.DQN, lambda: Match(nested=True)),
 ]

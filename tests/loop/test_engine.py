@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 
 import pytest
@@ -77,13 +78,14 @@ def test_a_users_fields_and_stages_are_checkpointed_at_the_finish(tmp_path):
     assert (ctx.total, ctx.scratch, tally.count) == (5, [1], 5)
 
 
-def test_a_state_that_cannot_be_held_fails_in_the_first_iteration(tmp_path):
+@pytest.mark.parametrize("thing", [object(), collections.Counter()])
+def test_a_state_that_cannot_be_held_fails_in_the_first_iteration(thing, tmp_path):
     def keep(ctx):
-        ctx.thing = object()
+        ctx.thing = thing
         ctx.updates += 1
 
     ctx = Mine()
-    with pytest.raises(TypeError, match=r"context\['thing'\] is a object"):
+    with pytest.raises(TypeError, match=r"context\['thing'\] is a (object|Counter)"):
         loop.run([loop.Checkpoint(tmp_path), keep], ctx)
     assert ctx.updates == 1
 

@@ -1,0 +1,68 @@
+#include "kernels/parallel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <mutex>
+
+#include "base/thread_pool.h"
+
+namespace rlcore {
+namespace {
+
+// Some 5 microseconds.
+constexpr size_t kWorkPerThread = 150'000;
+
+std::atomic<size_t> allowed_threads{1};
+
+struct Shared {
+  std::mutex in_use;
+  std::unique_ptr<ThreadPool> pool;
+};
+
+// Never destroyed, since a daemon thread may still be in a kernel when the process exits.
+Shared& shared() {
+  static Shared& instance = *new Shared;
+  return instance;
+}
+
+}  // namespace
+
+void set_kernel_threads(size_t threads) { allowed_threads = std::max<size_t>(threads, 1); }
+size_t kernel_threads() { return allowed_threads; }
+
+void for_each_job(size_t jobs, size_t multiply_adds, const std::function<void(size_t)>& job) {
+  const size_t threads = std::min({kernel_threads(), jobs, multiply_adds / kWorkPerThread});
+  std::unique_lock lock(shared().in_use, std::defer_lock);
+  if (threads <= 1 || !lock.try_lock()) {
+    for (size_t j = 0; j < jobs; ++j) job(j);
+    return;
+  }
+  auto& pool = shared().pool;
+  if (!pool || pool->threads() < threads)
+    pool = std::make_unique<ThreadPool>(std::max(threads, kernel_threads()));
+
+  // Each thread starts on a range of its own, so that it meets the same data each time, and then
+  // takes what is left of the others' from their far ends.
+  std::vector<std::atomic<bool>> taken(jobs);
+  std::exception_ptr failure;
+  std::atomic<bool> failed{false};
+  const auto attempt = [&](size_t j) {
+    if (taken[j].load(std::memory_order_relaxed) || taken[j].exchange(true)) return;
+    try {
+      job(j);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  pool->run(threads, [&](size_t thread) {
+    const size_t first = thread * jobs / threads, end = (thread + 1) * jobs / threads;
+    for (size_t j = first; j < end; ++j) attempt(j);
+    for (size_t back = 1; back <= jobs - (end - first); ++back)
+      attempt((first + jobs - back) % jobs);
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace rlcore
