@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/rlcore train ppo CartPole-v1 --stop-at 475
 
 test: install .venv/test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install .venv/linters
 	$(BIN)/ruff check

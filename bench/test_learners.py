@@ -146,7 +146,8 @@ def test_seconds_to_solve_cartpole(note, peer):
             )
             whole.append(time.perf_counter() - start)
         note(
-            f"PPO to 475, {name}: {statistics.median(training):.3f} s training, {statistics.median(whole):.1f} s for the process"
+            f"PPO to 475, {name}: {statistics.median(training):.3f} s training, "
+            f"{statistics.median(whole):.1f} s for the process"
         )
 
 
@@ -175,5 +176,6 @@ def test_share_of_peak(sizes, activation, rows, note):
         forward = work / seconds(lambda: _core.forward(nets, x), 20) / peak
         backward = 2 * work / seconds(lambda: kept.backward(slope, True, True), 20) / peak
     note(
-        f"MLP {sizes} {activation} x{rows}: forward {forward:.0%} and backward {backward:.0%} of {peak / 1e9:.0f} GFLOP/s"
+        f"MLP {sizes} {activation} x{rows}: "
+        f"forward {forward:.0%} and backward {backward:.0%} of {peak / 1e9:.0f} GFLOP/s"
     )

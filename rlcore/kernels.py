@@ -76,7 +76,7 @@ def kernel_for(module: nn.Module, build: Callable[[], _T], *also: Any) -> _T | N
         except UnsuitedError:
             kernel = None
         _built[module] = signature, kernel
-    return kernel  # type: ignore[no-any-return]
+    return kernel
 
 
 class UnsuitedError(Exception):

@@ -83,7 +83,8 @@ def stock_record(run_dir: Path) -> runs.RunRecord:
     record = runs.RunRecord.read(run_dir)
     if record.learner not in CONFIGS:
         raise ValueError(
-            f"{run_dir} was trained with your own {record.learner}, so it can be used only from Python: rlcore.load(path, learner=...)"
+            f"{run_dir} was trained with your own {record.learner}, "
+            "so it can be used only from Python: rlcore.load(path, learner=...)"
         )
     return record
 

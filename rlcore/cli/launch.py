@@ -25,7 +25,7 @@ class Options:
     device: str = "cpu"
     """Where the networks run."""
     threads: int | None = None
-    """For the kernels and torch. By default the kernels use the cores, and torch one."""
+    """For the kernels, by default the usable cores. torch has one unless this is given."""
     tensorboard: bool = False
     """Also log to TensorBoard, in the run's folder."""
     quiet: bool = False

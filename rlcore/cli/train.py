@@ -20,8 +20,8 @@ _LARGEST_CONFIG_BYTES = 2**20
 class Arguments(launch.Options):
     """Train a learner on an env: rlcore train LEARNER ENV [flags], or rlcore train --config FILE.
 
-    LEARNER is ppo, dqn or sac, and `rlcore train LEARNER --help` adds its settings. ENV is a Gymnasium
-    id, or module:factory.
+    LEARNER is ppo, dqn or sac, and `rlcore train LEARNER --help` adds its settings. ENV is a
+    Gymnasium id, or module:factory.
     """
 
     seed: int | None = None

@@ -11,7 +11,7 @@ from rlcore.nest import Nest, put, take
 
 
 class SB3VecEnv(VecEnv):
-    """Adds what Monitor would: info["episode"] on each episode's last step."""
+    """Gives info["episode"] as Monitor would, or as a wrapper inside the env reports it."""
 
     def __init__(self, envs: Pool) -> None:
         self._envs = envs
@@ -45,10 +45,14 @@ class SB3VecEnv(VecEnv):
         for info, cut in zip(infos, (step.truncated & ~step.terminated).tolist(), strict=True):
             info["TimeLimit.truncated"] = cut
         if step.first.any():
-            reset_infos = self._per_env(step.info)
-            for i in np.flatnonzero(step.first):
+            reset_infos, backend = self._per_env(step.info), self._envs._parts()[0]
+            for i in np.flatnonzero(step.first).tolist():
                 infos[i]["terminal_observation"] = take(step.final_obs, i)
-                infos[i]["episode"] = {"r": float(self._returns[i]), "l": int(self._lengths[i])}
+                total, length = backend.core.reported(i)
+                if not length and (step.truncated[i] or not backend.reports_episodes):
+                    total, length = float(self._returns[i]), int(self._lengths[i])
+                if length:
+                    infos[i]["episode"] = {"r": total, "l": length}
                 self.reset_infos[i] = reset_infos[i]
             self._returns[step.first], self._lengths[step.first] = 0, 0
         return step.obs, step.reward.astype(np.float32), step.first, infos

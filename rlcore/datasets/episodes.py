@@ -39,6 +39,7 @@ def from_file(path: PathLike, spec: Spec | None = None, **settings: Any) -> Repl
         and getattr(settings.get("sequences"), "state", None) is not None
     ):
         raise ValueError(
-            f"{path} has recurrent states, which a new buffer would lose; open it with ReplayBuffer.load"
+            f"{path} has recurrent states, which a new buffer would lose; "
+            "open it with ReplayBuffer.load"
         )
     return from_episodes(saved.episodes(partial=True), saved.spec, **settings)

@@ -22,7 +22,7 @@ _DQN_FIELDS = ("obs", "action", "reward", "next_obs", "discount", "weight")
 
 
 def ppo_epochs(learner: "PPO", inputs: Nest, columns: tuple[Tensor, ...]) -> Tensor | None:
-    """Every gradient step on a rollout, and each step's metrics; or None if torch has to do them."""
+    """Every gradient step on a rollout, and each one's metrics; or None if torch has to do it."""
     config, policy = learner.config, learner.policy
 
     def build() -> _core.PpoSteps:

@@ -39,7 +39,10 @@ class SAC(base.Learner):
             activation=config.activation,
         )
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
-        self._pairs = list(self.targets.parameters()), list(self.critics.parameters())
+        self._pairs: tuple[list[Tensor], list[Tensor]] = (
+            list(self.targets.parameters()),
+            list(self.critics.parameters()),
+        )
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
         self._target_entropy = -float(size)
         acting = [*self.policy.parameters(), self.log_temperature]

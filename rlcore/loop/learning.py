@@ -83,7 +83,8 @@ class Learn:
     def _learn_from(self, buffer: ReplayBuffer | Mix, ctx: Context) -> None:
         if not isinstance(ctx, OnlineContext):
             raise ValueError(
-                "Learn with a buffer keeps pace with collection; offline, use Fetch(buffer) and then Learn(learner)"
+                "Learn with a buffer keeps pace with collection; "
+                "offline, use Fetch(buffer) and then Learn(learner)"
             )
         stats = ctx.stats
         due, self._unspent_steps = divmod(

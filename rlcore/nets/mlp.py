@@ -113,7 +113,7 @@ class _Native(NamedTuple):
         if torch.is_grad_enabled():
             parameters = self.parameters if train_weights else [p.detach() for p in self.parameters]
             if x.requires_grad or any(p.requires_grad for p in parameters):
-                return _Pass.apply(self, x, *parameters)  # type: ignore[no-any-return]
+                return _Pass.apply(self, x, *parameters)  # type: ignore[no-any-return, no-untyped-call]
         return self.shaped(_core.forward(self.nets, _rows(x)), x)
 
     def shaped(self, output: Any, x: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ Choice: TypeAlias = tuple[Nest, Nest, dict[str, Nest]]
 
 
 Head: TypeAlias = tuple[_core.Head, int, int, tuple[NDArray[Any], ...]]
-"""For the native loop: the kind, the number or size of actions, the first choice, and any arrays."""
+"""For the native loop: the kind, the number or size of actions, the first choice, any arrays."""
 
 
 class FeedForwardPolicy(nn.Module):
@@ -75,7 +75,9 @@ class FeedForwardPolicy(nn.Module):
             )
 
         description = kernels.kernel_for(self, build)
-        return description and _core.NativePolicy(
+        if description is None:
+            return None
+        return _core.NativePolicy(
             description, self.noise if explore else None, *self._exploration(), state
         )
 

@@ -59,7 +59,7 @@ def train(
     """Train a learner on an env, with its preset for that env if there is one.
 
     Args:
-        learner: "ppo", "dqn", or a learner class.
+        learner: "ppo", "dqn", "sac", or a learner class.
         env: A pool or whatever `make` takes; or a ReplayBuffer, to train offline on it.
         steps: Stop after the iteration that reaches this many; by default the preset's, or 1e6.
         run_dir: Where to keep checkpoints, metrics and the policy. None writes nothing.
@@ -68,14 +68,15 @@ def train(
         eval_env: A pool or an env to evaluate on; by default, more of `env`.
         net: Builds your own encoder, a module from observations to [B, F].
         callbacks: Stages to run after the stock ones.
-        threads: For the kernels and torch. By default the kernels use the cores, and torch one.
+        threads: For the kernels, by default the usable cores. torch has one unless this is given.
         **settings: Fields of the learner's Config, which override the preset.
     """
     request = Request(learner, env, settings, steps, seed, stop_at, threads, tensorboard)
     with contextlib.ExitStack() as stack:
         folder = request.claim(stack, run_dir, resume)
         seed = request.seed
-        stack.enter_context(_threads(request.threads))
+        stack.enter_context(kernels.threads(request.threads or limits.usable_cores()))
+        stack.enter_context(_torch_threads(1))
         stack.enter_context(seeded_torch(seeding.derive(seed, "torch")))
         source = (
             env
@@ -85,6 +86,9 @@ def train(
         eval_envs = pools.for_evaluation(stack, source, eval_env, seed)
         record = request.resolve(source, eval_envs)
         agent = request.kind(source.spec, request.config, net=net, device=device, seed=seed)
+        if request.threads and (net is not None or not agent.uses_kernels()):
+            # Only where torch does the real work: otherwise its idle threads spin on the cores.
+            stack.enter_context(_torch_threads(request.threads))
         evaluating = eval_envs is not None and agent.config.eval_every != 0
         if record.stop_at is not None and not evaluating:
             raise ValueError("stop_at needs evaluations: pass an eval_env, and no eval_every of 0")
@@ -171,12 +175,10 @@ def _collector(agent: Learner, envs: Pool, seed: int) -> Collector:
 
 
 @contextlib.contextmanager
-def _threads(count: int | None) -> Iterator[None]:
-    """By default the kernels get the cores, and torch one: its idle threads would spin on them."""
+def _torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(count or 1)
+    torch.set_num_threads(count)
     try:
-        with kernels.threads(count or limits.usable_cores()):
-            yield
+        yield
     finally:
         torch.set_num_threads(before)

@@ -132,6 +132,12 @@ void bind_pools(py::module_& module) {
   bind_env_types(module);
   py::class_<Pool, std::shared_ptr<Pool>>(module, "Pool")
       .def_property_readonly("steps_subsets", &Pool::steps_subsets)
+      .def("reported",
+           [](const Pool& pool, size_t env) {
+             const ReportedEpisode episode =
+                 pool.board().reported()[within(env, pool.shape().envs)];
+             return std::pair(episode.total_reward, episode.length);
+           })
       .def("settle",
            [](Pool& pool, py::handle ids) { pool.settle(parse_ids(ids, pool.shape().envs)); })
       .def("exclusively", [](Pool& pool, py::handle action) {

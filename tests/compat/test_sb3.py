@@ -1,10 +1,12 @@
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import RecordEpisodeStatistics, TransformReward
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import rlcore
+from tests.toys import Counter
 
 
 def test_it_matches_dummy_vec_env(make):
@@ -22,6 +24,16 @@ def test_it_matches_dummy_vec_env(make):
             assert info.keys() - {"episode"} == expected_info.keys()
             for key, value in expected_info.items():
                 np.testing.assert_allclose(info[key], value, atol=1e-6)
+
+
+def test_an_inner_wrappers_episodes_are_the_ones_passed_on(make_python):
+    scaled = [
+        RecordEpisodeStatistics,
+        lambda env: TransformReward(env, lambda reward: 100 * reward),
+    ]
+    envs = rlcore.compat.to_sb3(make_python(Counter, wrappers=scaled))
+    envs.reset()
+    assert [envs.step([0])[3][0].get("episode") for _ in range(3)] == [None, None, {"r": 3, "l": 3}]
 
 
 def test_stable_baselines_ppo_learns_on_it(make):

@@ -140,11 +140,10 @@ def test_fused_collection_gives_the_bits_of_the_step_by_step_loop_on_any_threads
 @pytest.mark.parametrize(
     ("name", "env"), [("ppo", "CartPole-v1"), ("dqn", "CartPole-v1"), ("sac", "Pendulum-v1")]
 )
-def test_weights_do_not_depend_on_the_kernels_threads(name, env, monkeypatch):
-    def weights(cores):
-        monkeypatch.setattr("rlcore.limits.usable_cores", lambda: cores)
+def test_weights_do_not_depend_on_the_threads(name, env):
+    def weights(threads):
         return rlcore.train(
-            name, env, steps=1100, seed=0, quiet=True, eval_every=0
+            name, env, steps=1100, threads=threads, seed=0, quiet=True, eval_every=0
         ).policy.state_dict()
 
     torch.testing.assert_close(weights(1), weights(3), rtol=0, atol=0)

@@ -1,6 +1,7 @@
 """The native MLP against torch's own operations."""
 
 import copy
+import os
 import pickle
 
 import pytest
@@ -83,7 +84,8 @@ def test_a_value_that_is_not_finite_spoils_what_it_does_in_torch(activation, bad
 def test_every_other_instruction_set_passes_these_tests(start_script):
     source = f"""
         import sys, pytest
-        sys.exit(pytest.main([{__file__!r}, {__file__.replace("test_mlp", "test_fused")!r}, "-q", "-k", "not instruction_set", "-p", "no:cacheprovider"]))
+        folder = {os.path.dirname(__file__)!r}
+        sys.exit(pytest.main([folder, "-q", "-k", "not instruction_set", "-pno:cacheprovider"]))
     """
     others = [isa for isa in _core.supported_isas if isa != _core.isa]
     if not others:
