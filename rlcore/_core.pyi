@@ -321,6 +321,18 @@ class DqnSteps:
     ) -> None: ...
     def step(self, *fields: ArrayLike) -> _Floats: ...
 
+class SacSteps:
+    def __init__(
+        self,
+        nets: tuple[Net, ...],
+        scaler: Scaler,
+        arrays: tuple[_Floats, ...],
+        optimizers: tuple[Optimizer, Optimizer],
+        tau: float,
+        /,
+    ) -> None: ...
+    def step(self, *fields_then_noise: ArrayLike) -> _Floats: ...
+
 class Head:
     CATEGORICAL: ClassVar[Head]
     GREEDY: ClassVar[Head]

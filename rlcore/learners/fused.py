@@ -17,8 +17,9 @@ from rlcore.policies import GaussianPolicy
 if TYPE_CHECKING:
     from rlcore.learners.dqn import DQN
     from rlcore.learners.ppo import PPO
+    from rlcore.learners.sac import SAC
 
-_DQN_FIELDS = ("obs", "action", "reward", "next_obs", "discount", "weight")
+_REPLAY_FIELDS = ("obs", "action", "reward", "next_obs", "discount", "weight")
 
 
 def ppo_epochs(learner: "PPO", inputs: Nest, columns: tuple[Tensor, ...]) -> Tensor | None:
@@ -72,15 +73,53 @@ def dqn_update(learner: "DQN", batch: Batch) -> Update | None:
             *nets, policy.inputs.native(), optimizer, policy.start, policy.count, config.double
         )
 
-    fields: list[Any] = [vars(batch).get(name) for name in _DQN_FIELDS]
-    if not all(type(field) is np.ndarray for field in fields) or fields[0].dtype != np.float32:
-        return None
-    steps = kernels.kernel_for(learner, build, config)
+    fields = _replay_arrays(batch, ("obs", "next_obs"))
+    steps = kernels.kernel_for(learner, build, config) if fields else None
     if steps is None:
         return None
-    for index in (0, 3):
-        fields[index] = fields[index].reshape(len(fields[index]), -1)
     result = steps.step(*fields)
     learner.optimizer.mark_changed()
-    loss, value = (torch.from_numpy(result[at, ...]) for at in (0, 1))
-    return Update({"loss": loss, "value": value}, torch.from_numpy(result[2:]))
+    return _as_update(result, ("loss", "value"))
+
+
+def sac_update(learner: "SAC", batch: Batch, noise: Tensor) -> Update | None:
+    """One update, or None if torch has to do it."""
+    policy = learner.policy
+
+    def build() -> _core.SacSteps:
+        acting = learner.actor_optimizer.native([*policy.parameters(), learner.log_temperature])
+        judging = learner.critic_optimizer.native(learner.critics.parameters())
+        nets = policy.network.native(), *learner.critics.native(), *learner.targets.native()
+        arrays = tuple(map(kernels.view, (policy.centre, policy.radius, learner.log_temperature)))
+        return _core.SacSteps(
+            nets, policy.inputs.native(), arrays, (acting, judging), learner.config.tau
+        )
+
+    fields = _replay_arrays(batch, ("obs", "next_obs", "action"))
+    steps = kernels.kernel_for(learner, build, learner.config) if fields else None
+    if steps is None:
+        return None
+    result = steps.step(*fields, noise.numpy())
+    learner.actor_optimizer.mark_changed()
+    learner.critic_optimizer.mark_changed()
+    return _as_update(result, ("critic_loss", "actor_loss", "entropy", "temperature"))
+
+
+def _replay_arrays(batch: Batch, vectors: tuple[str, ...]) -> list[Any]:
+    """A sample's fields, with the `vectors` flattened; or nothing unless all are plain arrays."""
+    fields = {name: vars(batch).get(name) for name in _REPLAY_FIELDS}
+    if (
+        not all(type(field) is np.ndarray for field in fields.values())
+        or batch.obs.dtype != np.float32
+    ):
+        return []
+    return [
+        batch[name].reshape(len(batch), -1) if name in vectors else field
+        for name, field in fields.items()
+    ]
+
+
+def _as_update(result: Any, metrics: tuple[str, ...]) -> Update:
+    """From an array of the metrics and then the priorities."""
+    named = {name: torch.from_numpy(result[at, ...]) for at, name in enumerate(metrics)}
+    return Update(named, torch.from_numpy(result[len(metrics) :]))

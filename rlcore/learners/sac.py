@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rlcore.batch import Batch
 from rlcore.configs import SACConfig
-from rlcore.learners import base
+from rlcore.learners import base, fused
 from rlcore.learners.adam import Adam
 from rlcore.nest import Nest
 from rlcore.nets.inputs import Critics, EncoderFactory
@@ -39,10 +39,6 @@ class SAC(base.Learner):
             activation=config.activation,
         )
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
-        self._pairs: tuple[list[Tensor], list[Tensor]] = (
-            list(self.targets.parameters()),
-            list(self.critics.parameters()),
-        )
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
         self._target_entropy = -float(size)
         acting = [*self.policy.parameters(), self.log_temperature]
@@ -56,12 +52,13 @@ class SAC(base.Learner):
         return self.critics(self.policy.inputs(obs), self.policy.unit_action(action))  # type: ignore[no-any-return]
 
     def _update(self, batch: Batch) -> base.Update:
+        noise = torch.randn((2, len(batch), self.policy.centre.numel()), generator=self._shuffling)
+        return fused.sac_update(self, batch, noise) or self._step(batch, noise.to(self.device))
+
+    def _step(self, batch: Batch, noise: Tensor) -> base.Update:
         policy = self.policy
         obs, action, reward, next_obs, discount, weight = self._tensors(
             batch, "obs", "action", "reward", "next_obs", "discount", "weight"
-        )
-        noise = torch.randn((2, len(reward), policy.centre.numel()), generator=self._shuffling).to(
-            self.device
         )
         policy.inputs.update(obs)
         with torch.no_grad():
@@ -90,7 +87,9 @@ class SAC(base.Learner):
         )
 
         with torch.no_grad():
-            torch._foreach_lerp_(*self._pairs, self.config.tau)
+            torch._foreach_lerp_(
+                [*self.targets.parameters()], [*self.critics.parameters()], self.config.tau
+            )
             encoders = self.targets.encoder.buffers(), self.critics.encoder.buffers()
             for lagging, current in zip(*encoders, strict=True):
                 lagging.copy_(current)

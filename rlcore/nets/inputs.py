@@ -163,6 +163,12 @@ class Critics(nn.Module):
         self.encoder, features = _encoder(space, net)
         self.heads = Ensemble(2, (features + action_size, *hidden, 1), activation)
 
+    def native(self) -> list[_core.Net]:
+        if type(self.encoder) is not Flatten or type(self.heads) is not Ensemble:
+            raise kernels.UnsuitedError
+        members: list[Any] = list(self.heads.members)
+        return [member.native() for member in members]
+
     def forward(self, inputs: Nest, action: Tensor, *, train_weights: bool = True) -> Tensor:
         joined = torch.cat([self.encoder(inputs), action], 1)
         return self.heads(joined, train_weights=train_weights).squeeze(2)  # type: ignore[no-any-return]

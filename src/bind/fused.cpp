@@ -5,6 +5,7 @@
 #include "collect/net_actor.h"
 #include "kernels/dqn_step.h"
 #include "kernels/ppo_step.h"
+#include "kernels/sac_step.h"
 #include "python/tensors.h"
 
 namespace rlcore {
@@ -109,6 +110,63 @@ py::object dqn_step(Guarded<DqnSteps>& guarded, py::handle obs, py::handle actio
   return result;
 }
 
+// Returns the four metrics, and then each row's priority.
+py::object sac_step(Guarded<SacSteps>& guarded, py::handle obs, py::handle action,
+                    py::handle reward, py::handle next_obs, py::handle discount, py::handle weight,
+                    py::handle noise) {
+  const Guarded<SacSteps>::Use use(guarded);
+  SacSteps& steps = guarded.steps;
+  const size_t rows = py::len(obs), size = steps.action_size();
+  if (rows == 0) throw py::value_error("expected at least one row");
+  HeldColumns held;
+  const auto column = [&](const char* name, py::handle value) {
+    return rows_of<float>({name, NPY_FLOAT32}, value, rows, held);
+  };
+  const auto table = [&](const char* name, py::handle value, size_t width) {
+    return rows_of<float>(floats_of(name, width), value, rows, held);
+  };
+  const float* draws = floats(noise, 2 * rows * size).data();
+  const SacSteps::Batch batch{rows,
+                              table("obs", obs, steps.obs_size()),
+                              table("next_obs", next_obs, steps.obs_size()),
+                              table("action", action, size),
+                              column("reward", reward),
+                              column("discount", discount),
+                              column("weight", weight),
+                              draws,
+                              draws + rows * size};
+  py::object result = Leaf("", NPY_FLOAT32).allocate(static_cast<int64_t>(rows) + 4);
+  float* to = floats(result).data();
+  Released released;
+  std::ranges::copy(steps.step(batch, to + 4), to);
+  return result;
+}
+
+// `nets` is the actor, both critics and both targets; `arrays` the Box's centre and radius, and the
+// log-temperature; `optimizers` the actor's and the critics'.
+Guarded<SacSteps>* make_sac(const py::tuple& nets, py::object scaler, const py::tuple& arrays,
+                            const py::tuple& optimizers, float tau) {
+  const auto net = [&](size_t index) { return nets[index].cast<Holding<Net>&>().value; };
+  const auto optimizer = [&](size_t index) -> Optimizer& {
+    return optimizers[index].cast<Holding<Optimizer>&>().value;
+  };
+  const size_t size = floats(arrays[0]).size();
+  SacSteps::Parts parts{net(0),
+                        {net(1), net(2)},
+                        {net(3), net(4)},
+                        scaler.cast<Holding<Scaler>&>().value,
+                        floats(arrays[0]),
+                        floats(arrays[1], size),
+                        floats(arrays[2], 1).data(),
+                        tau};
+  const Net& critic = parts.critics[0];
+  require(parts.actor.inputs() == parts.scaler.width && parts.actor.outputs() == 2 * size &&
+          critic.inputs() == parts.scaler.width + size && critic.outputs() == 1);
+  for (size_t index : {2, 3, 4}) require(critic.same_shape(net(index)));
+  return new Guarded<SacSteps>{{std::move(parts), optimizer(0), optimizer(1)},
+                               py::make_tuple(nets, scaler, arrays, optimizers)};
+}
+
 // `arrays` is the centre, radius, low and high of a Box, then any log_std; or empty for choices.
 Holding<PolicyDescription> describe(py::object net, py::object scaler, bool obs_is_double,
                                     PolicyDescription::Head head, size_t actions, int64_t start,
@@ -167,6 +225,8 @@ void bind_fused(py::module_& module) {
                                      py::make_tuple(online, target, scaler, optimizer)};
       }))
       .def("step", dqn_step);
+
+  py::class_<Guarded<SacSteps>>(module, "SacSteps").def(py::init(&make_sac)).def("step", sac_step);
 
   py::enum_<PolicyDescription::Head>(module, "Head")
       .value("CATEGORICAL", PolicyDescription::Head::kCategorical)

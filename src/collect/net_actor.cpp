@@ -11,8 +11,6 @@ namespace {
 
 using Head = PolicyDescription::Head;
 
-constexpr float kLeastLogStd = -10, kMostLogStd = 2;
-
 size_t action_bytes(const PolicyDescription& policy) {
   return policy.is_discrete() ? sizeof(int64_t) : policy.actions * sizeof(float);
 }

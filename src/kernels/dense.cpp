@@ -174,6 +174,15 @@ void PackedNet::backward(float* tile, float* slopes, size_t rows, float* gradien
   }
 }
 
+void PackedNet::keep_rows(float* tile, std::span<const size_t> rows) const {
+  for (size_t index = 1; index + 1 < levels_.size(); ++index) {
+    const Rows values = level(tile, index);
+    for (size_t k = 0; k < rows.size(); ++k) {
+      if (rows[k] != k) std::copy_n(values[rows[k]], levels_[index].padded, values[k]);
+    }
+  }
+}
+
 void PackedNet::unpack(const float* gradients, size_t layer, float* weight, float* bias) const {
   const Level &in = levels_[layer], &out = levels_[layer + 1];
   const float* rows = gradients + places_[layer].weight_gradient;

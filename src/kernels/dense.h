@@ -77,6 +77,9 @@ class PackedNet {
   // request.
   void backward(float* tile, float* slopes, size_t rows, float* gradients, bool fresh,
                 bool to_input) const;
+  // Moves these ascending rows of the hidden levels to the front, for a `backward` to the input
+  // alone.
+  void keep_rows(float* tile, std::span<const size_t> rows) const;
   // From the padded form that `backward` writes to one layer's weight and bias.
   void unpack(const float* gradients, size_t layer, float* weight, float* bias) const;
 

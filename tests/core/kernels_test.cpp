@@ -5,6 +5,7 @@
 #include "kernels/parallel.h"
 #include "kernels/pass.h"
 #include "kernels/ppo_step.h"
+#include "kernels/sac_step.h"
 #include "pool/native_pool.h"
 
 using namespace rlcore;
@@ -88,6 +89,21 @@ TEST(fused_updates_stay_in_bounds) {
     OwnedOptimizer both({&actor, &critic}), one({&online});
     PpoSteps ppo(actor.net, critic.net, {}, *both.optimizer, {0.2f, 0.5f, 0.1f});
     DqnSteps dqn(online.net, target.net, {5}, *one.optimizer, {0, 3}, true);
+    OwnedNet squashed({4, 70, 2}), q1({5, 70, 1}), q2({5, 70, 1}), lagging1({5, 70, 1}),
+        lagging2({5, 70, 1});
+    float* log_temperature = squashed.arrays.emplace_back(1).data();
+    OwnedOptimizer acting({&squashed}), judging({&q1, &q2});
+    for (float& weight : q2.arrays[0]) weight = -weight;
+    const std::span<const float> unit(column.data(), 1);
+    SacSteps sac({squashed.net,
+                  {q1.net, q2.net},
+                  {lagging1.net, lagging2.net},
+                  {4},
+                  unit,
+                  unit,
+                  log_temperature,
+                  0.1f},
+                 *acting.optimizer, *judging.optimizer);
     std::vector<float> priorities(kRows);
     for (int step = 0; step < 5; ++step) {
       ppo.step(
@@ -96,8 +112,11 @@ TEST(fused_updates_stay_in_bounds) {
       dqn.step({kRows, features.data(), features.data(), choices.data(), column.data(),
                 column.data(), column.data()},
                priorities.data());
+      const float* each = column.data();
+      sac.step({kRows, features.data(), features.data(), each, each, each, each, each, each},
+               priorities.data());
     }
-    return std::tuple(actor.arrays, critic.arrays, online.arrays, priorities);
+    return std::tuple(actor.arrays, critic.arrays, online.arrays, squashed.arrays, priorities);
   });
 }
 

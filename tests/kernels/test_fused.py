@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 import rlcore
 from rlcore import _core, kernels, ops
-from tests.toys import Match
+from tests.toys import Echo, Match
 
 
 @pytest.fixture
@@ -75,17 +76,21 @@ def test_dqns_update(settings, rows, make, both_ways):
     torch.testing.assert_close(*both_ways(updated, _core, "DqnSteps"), rtol=1e-3, atol=2e-5)
 
 
-def test_sacs_update(make, both_ways):
-    envs = make("Pendulum-v1", 4, seed=0)
+@pytest.mark.parametrize("rows", [1, 200])
+def test_sacs_update(rows, make, both_ways):
+    space = spaces.Box(np.float32([[-1, 0], [2, 5]]), np.float32([[1, 9], [2, 6]]))
+    envs = make(lambda: Echo(space), 4, workers=0, seed=0)
     buffer = rlcore.ReplayBuffer(999, envs.spec, seed=0)
     rlcore.Collector(None, envs, buffer).collect(steps=300)
-    batches = [buffer.sample(100) for _ in range(3)]
+    batches = [buffer.sample(rows) for _ in range(4)]
+    for batch in batches:
+        batch.weight, batch.reward = np.linspace(0.5, 1, rows, dtype=np.float32), batch.obs[:, 0, 1]
 
     def updated():
-        learner = rlcore.SAC(envs.spec, rlcore.SAC.Config(hidden=(20, 9)), seed=0)
+        learner = rlcore.SAC(envs.spec, rlcore.SAC.Config(hidden=(20, 9), tau=0.3), seed=0)
         return [vars(learner.update(batch)) for batch in batches], learner.state_dict()
 
-    torch.testing.assert_close(*both_ways(updated, _core, "Optimizer"), rtol=1e-3, atol=2e-5)
+    torch.testing.assert_close(*both_ways(updated, _core, "SacSteps"), rtol=1e-3, atol=2e-5)
 
 
 def test_gae(vectors, both_ways):
