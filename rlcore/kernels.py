@@ -61,7 +61,8 @@ def is_plain(tensor: Tensor, dtype: torch.dtype = torch.float32) -> bool:
 def kernel_for(module: nn.Module, build: Callable[[], _T], *also: Any) -> _T | None:
     """What `build` makes of the module's tensors, or None if torch has to run.
 
-    That is so if the module has a part that is not stock, a hook, or a tensor that `view` refuses.
+    That is so if the module has a part that is not stock, a hook, a tied weight, or a tensor
+    that `view` refuses.
     The result is kept until a tensor moves, or anything in `also` changes.
     """
     if not usable():
@@ -72,7 +73,7 @@ def kernel_for(module: nn.Module, build: Callable[[], _T], *also: Any) -> _T | N
     known, kernel = _built.get(module, (None, None))
     if known != signature:
         try:
-            kernel = build()
+            kernel = build() if _is_as_built(module) else None
         except UnsuitedError:
             kernel = None
         _built[module] = signature, kernel
@@ -111,6 +112,16 @@ def _is_stock(kind: type) -> bool:
     return kind in (nn.Linear, nn.ModuleList) or kind.__module__.startswith("rlcore.")
 
 
+def _is_as_built(module: nn.Module) -> bool:
+    """No parameter is tied to another, and no method has been replaced."""
+    parameters = [p for _, p in module.named_parameters(remove_duplicate=False)]
+    return len({p.data_ptr() for p in parameters}) == len(parameters) and not any(
+        callable(getattr(type(part), name, None))
+        for part in module.modules()
+        for name in vars(part)
+    )
+
+
 def _sign(module: nn.Module, signature: list[Any]) -> bool:
     # Through __dict__, since this runs on every call and a module's __getattr__ is slow.
     own, kind = module.__dict__, type(module)
@@ -120,14 +131,15 @@ def _sign(module: nn.Module, signature: list[Any]) -> bool:
         or own["_forward_pre_hooks"]
         or own["_backward_hooks"]
         or own["_backward_pre_hooks"]
-        or "forward" in own
-        or "act" in own
     ):
         return False
+    # The count of attributes tells of a method that has been replaced on this instance.
+    signature += id(module), len(own), own.get("activation")
     for parameter in own["_parameters"].values():
         if type(parameter) is not nn.Parameter or parameter._backward_hooks:
             return False
         signature += id(parameter), parameter.data_ptr(), parameter.requires_grad
+        signature += parameter.shape, parameter.is_contiguous()
     for buffer in own["_buffers"].values():
         if type(buffer) is not Tensor:
             return False

@@ -1,5 +1,6 @@
 """Adam with gradient clipping, in a few tensor operations however many parameters there are."""
 
+import itertools
 from collections.abc import Iterable
 
 import torch
@@ -53,8 +54,14 @@ class Adam(nn.Module):
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
-        gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
-        native = kernels.kernel_for(self, self.native, *(p.data_ptr() for p in self._trained))
+        # A parameter may have been frozen since this was built.
+        live = [p.requires_grad for p in self._trained]
+        trained = list(itertools.compress(self._trained, live))
+        if not trained:
+            return
+        found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
+        gradients = [next(found) if p.requires_grad else torch.zeros_like(p) for p in self._trained]
+        native = kernels.kernel_for(self, self.native, live, *(p.data_ptr() for p in self._trained))
         if native is not None:
             native.step([kernels.array(each) for each in gradients])
             self.mark_changed()
@@ -72,4 +79,4 @@ class Adam(nn.Module):
                 part.view_as(p)
                 for part, p in zip(change.split(self._sizes), self._trained, strict=True)
             ]
-            torch._foreach_sub_(self._trained, parts)
+            torch._foreach_sub_(trained, list(itertools.compress(parts, live)))

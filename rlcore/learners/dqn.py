@@ -66,7 +66,9 @@ class DQN(base.Learner):
             )
 
         value = self.action_values(obs).gather(1, action.long()[:, None] - policy.start).view(-1)
-        loss = (weight * torch.nn.functional.huber_loss(value, target, reduction="none")).mean()
+        loss = (
+            weight * torch.nn.functional.huber_loss(value, target.to(value.dtype), reduction="none")
+        ).mean()
         self.optimizer.minimize(loss)
 
         value = value.detach()

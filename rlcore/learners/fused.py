@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from rlcore import _core, kernels
-from rlcore.batch import Batch, Rollout
+from rlcore.batch import Batch
 from rlcore.learners.base import Update
-from rlcore.nest import Nest, take
+from rlcore.nest import Nest, leaves, take
 from rlcore.nets.inputs import to_tensors
 from rlcore.policies import GaussianPolicy
 
@@ -50,14 +50,18 @@ def ppo_epochs(learner: "PPO", inputs: Nest, columns: tuple[Tensor, ...]) -> Ten
 
 
 def successor_values(learner: "PPO", rollout: Batch, value: Tensor) -> Tensor | None:
-    """V(next_obs) wherever it matters, reusing V(obs) of the next step where that is the same."""
-    if not (isinstance(rollout, Rollout) and value.is_cpu and learner.critic.head.is_native()):
+    """V(next_obs) of every step, reusing V(obs) of the next step where that is the same."""
+    arrays = all(type(leaf) is np.ndarray for leaf in leaves((rollout.obs, rollout.next_obs)))
+    if not (arrays and learner.critic.head.is_native()):
         return None
-    cut = np.array(rollout.truncated)
-    cut[-1] = True
+    differs = np.zeros(rollout.shape, np.bool_)
+    differs[-1] = True
+    for obs, next_obs in zip(leaves(rollout.obs), leaves(rollout.next_obs), strict=True):
+        unequal = np.flatnonzero(obs[1:] != next_obs[:-1])
+        differs.flat[unequal // max(obs[0, 0].size, 1)] = True
     next_value = value.roll(-1, 0)
-    next_value[torch.from_numpy(cut)] = learner.value(
-        to_tensors(take(rollout.next_obs, cut), value.device)
+    next_value[torch.from_numpy(differs)] = learner.value(
+        to_tensors(take(rollout.next_obs, differs), value.device)
     )
     return next_value
 

@@ -71,7 +71,7 @@ class SAC(base.Learner):
             next_value = (
                 self.targets(next_inputs, next_action).amin(0) - temperature * next_log_prob
             )
-            target = torch.addcmul(reward, discount, next_value)
+            target = torch.addcmul(reward, discount, next_value).to(next_value.dtype)
 
         error = self.critics(inputs, policy.unit_action(action)) - target
         critic_loss = (weight * error.square()).mean()

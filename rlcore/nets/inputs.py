@@ -144,7 +144,7 @@ class Network(nn.Module):
         return self.head.native()
 
     def forward(self, inputs: Nest) -> Tensor:
-        return self.head(self.encoder(inputs))  # type: ignore[no-any-return]
+        return self.head(_in_dtype_of(self.head, self.encoder(inputs)))  # type: ignore[no-any-return]
 
 
 class Critics(nn.Module):
@@ -170,8 +170,12 @@ class Critics(nn.Module):
         return [member.native() for member in members]
 
     def forward(self, inputs: Nest, action: Tensor, *, train_weights: bool = True) -> Tensor:
-        joined = torch.cat([self.encoder(inputs), action], 1)
+        joined = _in_dtype_of(self.heads, torch.cat([self.encoder(inputs), action], 1))
         return self.heads(joined, train_weights=train_weights).squeeze(2)  # type: ignore[no-any-return]
+
+
+def _in_dtype_of(module: nn.Module, features: Tensor) -> Tensor:
+    return features.to(next(module.parameters()).dtype)
 
 
 def _encoder(space: Space, net: EncoderFactory | None) -> tuple[nn.Module, int]:

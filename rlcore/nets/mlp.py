@@ -56,7 +56,7 @@ class MLP(nn.Module):
         return self._kernel() is not None
 
     def _kernel(self) -> "_Native | None":
-        return kernels.kernel_for(self, lambda: _Native.of([self], ()), self.activation)
+        return kernels.kernel_for(self, lambda: _Native.of([self], ()))
 
     def native(self) -> _core.Net:
         """The kernels' view of the parameters."""
@@ -79,14 +79,20 @@ class Ensemble(nn.Module):
         )
 
     def forward(self, x: Tensor, *, train_weights: bool = True) -> Tensor:
-        """`train_weights=False` says that only the gradient of `x` will be asked for."""
+        """`train_weights=False` passes gradients to `x` alone."""
         members: list[Any] = list(self.members)
-        native = kernels.kernel_for(
-            self, lambda: _Native.of(members, (len(members),)), *(m.activation for m in members)
-        )
+        native = kernels.kernel_for(self, lambda: _Native.of(members, (len(members),)))
         if native is not None and native.takes(x):
             return native.run(x, train_weights)
-        return torch.stack([member(x) for member in members])
+        if train_weights:
+            return torch.stack([member(x) for member in members])
+        frozen = [{name: p.detach() for name, p in m.named_parameters()} for m in members]
+        return torch.stack(
+            [
+                torch.func.functional_call(m, weights, x)
+                for m, weights in zip(members, frozen, strict=True)
+            ]
+        )
 
 
 class _Native(NamedTuple):
@@ -97,6 +103,8 @@ class _Native(NamedTuple):
 
     @classmethod
     def of(cls, members: list[MLP], leading: tuple[int, ...]) -> "_Native":
+        if any(type(m) is not MLP for m in members):
+            raise kernels.UnsuitedError
         if len({(m.activation, *(p.shape for p in m.parameters())) for m in members}) > 1:
             raise kernels.UnsuitedError
         parameters: list[Tensor] = [p for member in members for p in member.parameters()]

@@ -45,6 +45,8 @@ class Normalizer(nn.Module):
     @torch.no_grad()
     def update(self, batch: Tensor) -> None:
         """Take in values shaped [B, *shape]."""
+        if len(batch) == 0:
+            return
         plain = kernels.is_plain(batch) or kernels.is_plain(batch, torch.float64)
         if (
             plain
@@ -55,7 +57,7 @@ class Normalizer(nn.Module):
             torch.autograd.graph.increment_version([self.shift, self.scale])
             return
         # An infinite observation is within some spaces, and would spoil the statistics for good.
-        batch = torch.where(batch.isfinite(), batch, self.shift).double()
+        batch = torch.where(batch.isfinite(), batch, self.shift).to(self.mean.dtype)
         mean = batch.mean(0)
         variance = (batch - mean).square_().mean(0)
         share = len(batch) / self.count.add_(len(batch))

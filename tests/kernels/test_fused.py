@@ -182,6 +182,72 @@ def test_an_encoder_made_of_stock_modules_is_used_and_trained(name, net, monkeyp
     torch.testing.assert_close(ours, weights().policy.state_dict(), rtol=1e-3, atol=1e-4)
 
 
+def tie_a_layer(learner, batch):
+    heads = [module for module in learner.modules() if isinstance(module, rlcore.nets.MLP)]
+    heads[1].layers[1] = heads[0].layers[1]
+
+
+def change_the_activation(learner, batch):
+    for module in learner.modules():
+        if isinstance(module, rlcore.nets.MLP):
+            module.activation = "tanh" if module.activation == "relu" else "relu"
+
+
+def edit_the_batch(learner, batch):
+    batch.next_obs, batch.reward = 2 * batch.next_obs, batch.reward.astype(np.float64)
+
+
+def freeze_the_normaliser(learner, batch):
+    learner.policy.inputs.update = lambda obs: None
+
+
+def transpose_a_weight(learner, batch):
+    weight = learner.policy.network.head.layers[1].weight
+    weight.data = weight.data.t()
+
+
+def freeze_a_layer(learner, batch):
+    learner.policy.network.head.layers[0].requires_grad_(False)
+
+
+@pytest.mark.parametrize("kind", [rlcore.PPO, rlcore.DQN, rlcore.SAC])
+@pytest.mark.parametrize(
+    "change",
+    [
+        tie_a_layer,
+        change_the_activation,
+        edit_the_batch,
+        freeze_the_normaliser,
+        transpose_a_weight,
+        freeze_a_layer,
+        lambda learner, batch: learner.double(),
+        lambda learner, batch: learner.float(),
+    ],
+)
+def test_a_learner_that_is_changed_after_its_first_update_gives_what_torch_does(
+    kind, change, make, monkeypatch
+):
+    def updated():
+        envs = make("Pendulum-v1" if kind is rlcore.SAC else "CartPole-v1", 4, seed=0)
+        learner, buffer = (
+            kind(envs.spec, kind.Config(hidden=(8, 8)), seed=0),
+            rlcore.ReplayBuffer(99, envs.spec, seed=0),
+        )
+        collector = rlcore.Collector(learner.policy, envs, buffer)
+        rollout = collector.rollout(9)
+        batch = rollout if kind is rlcore.PPO else buffer.sample(20)
+        learner.update(batch)
+        change(learner, batch)
+        frozen = {p: p.clone() for p in learner.policy.parameters() if not p.requires_grad}
+        metrics = learner.update(batch).metrics
+        assert all(torch.equal(p, before) for p, before in frozen.items())
+        return metrics, learner.state_dict(), collector.rollout(3).action
+
+    ours = updated()
+    monkeypatch.setenv("RLCORE_KERNELS", "off")
+    torch.testing.assert_close(ours, updated(), rtol=1e-3, atol=2e-5)
+
+
 def test_a_bad_batch_is_refused_before_any_weight_changes(make):
     envs = make("CartPole-v1", 4, seed=0)
     learner = rlcore.PPO(envs.spec, seed=0)
