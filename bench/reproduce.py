@@ -29,6 +29,6 @@ for learner, env, target, seeds in ROWS:
         seconds = statistics.median(run.seconds for run in runs)
         print(
             f"| {learner.upper()} | {env} | {target} | {scores} "
-            f"| {runs[0].steps:,} | {seconds:.0f} |",
+            f"| {runs[0].steps:,} | {seconds:.1f} |",
             flush=True,
         )
