@@ -77,9 +77,10 @@ def core_layout(name: str, space: Nest, floats: _core.Floats) -> _core.Layout:
             return {key: describe(part, f"{path}[{key!r}]") for key, part in nest.items()}
         if isinstance(nest, tuple):
             return tuple(describe(part, f"{path}[{i}]") for i, part in enumerate(nest))
-        low, high = (np.ravel(bound).tolist() for bound in integer_bounds(nest) or ([], []))
+        bounds = integer_bounds(nest)
+        low, high = (np.ravel(bound).tolist() for bound in bounds) if bounds else ([], [])
         # C has two names for each of some integer types, and NumPy a number for each name.
-        dtype = np.dtype(nest.dtype.name)
+        dtype = np.dtype(nest.dtype.str)
         return _core.Leaf(path, dtype.num, nest.shape, floats, low, high)
 
     return _core.Layout(

@@ -15,7 +15,7 @@ from rlcore.files import PathLike
 from rlcore.nest import Nest, map_leaves, take
 from rlcore.replay import saving
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
-from rlcore.replay.settings import TRANSITION, Settings
+from rlcore.replay.settings import TRANSITION, Blueprint, Settings
 from rlcore.spec import Spec
 
 if TYPE_CHECKING:
@@ -62,16 +62,17 @@ class ReplayBuffer:
         settings = Settings(
             capacity, spec, n_step, gamma, sampler, sequences, frame_stack, fields or {}, rate_limit
         )
-        shape, seed = settings.shape(), seeding.derive(seed, "replay")
+        blueprint = Blueprint(settings)
+        shape, seed = blueprint.shape, seeding.derive(seed, "replay")
         if backing is None:
             limits.require_memory(f"a buffer of capacity {capacity:,}", shape.bytes_expected)
-            self._attach(settings, _core.Memory.NEW, -1, seed)
+            self._attach(blueprint, _core.Memory.NEW, -1, seed)
             return
         limits.require_disk(f"a buffer of capacity {capacity:,}", shape.bytes_needed, backing)
         with tempfile.TemporaryFile(dir=backing) as file:
             # Reserved now, since running out of disk under a mapping kills the process.
             os.posix_fallocate(file.fileno(), 0, shape.bytes_needed)
-            self._attach(settings, _core.Memory.NEW_IN_FILE, file.fileno(), seed)
+            self._attach(blueprint, _core.Memory.NEW_IN_FILE, file.fileno(), seed)
 
     def add(
         self,
@@ -220,7 +221,7 @@ class ReplayBuffer:
     @property
     def nbytes(self) -> int:
         """The memory that the buffer takes once it is full."""
-        return self._settings.shape().bytes_expected
+        return Blueprint(self._settings).shape.bytes_expected
 
     @property
     def interruptions(self) -> int:
@@ -248,14 +249,16 @@ class ReplayBuffer:
                 raise ValueError(f"{path} holds a buffer with other settings than this one")
             saved.restore(self._core)
 
-    def _attach(self, settings: Settings, memory: _core.Memory, descriptor: int, seed: int) -> None:
-        self._settings = settings
+    def _attach(
+        self, blueprint: Blueprint, memory: _core.Memory, descriptor: int, seed: int
+    ) -> None:
+        self._settings = settings = blueprint.settings
         self.capacity, self.spec, self.fields = settings.capacity, settings.spec, settings.fields
         self.n_step, self.gamma = settings.n_step, settings.gamma
         self.sampler, self.sequences = settings.sampler, settings.sequences
         self._stride = (settings.sequences and settings.sequences.stride) or 1
         self._defaults = {name: field.default for name, field in settings.fields.items()}
-        self._core, self._port = settings.build(memory, descriptor, seed)
+        self._core, self._port = blueprint.build(memory, descriptor, seed)
 
     def _constants(
         self, tags: Tags, fields: Mapping[str, Any], state: Nest = None
@@ -288,7 +291,7 @@ def _share(buffer: ReplayBuffer) -> tuple[Any, ...]:
 def _join(kind: type[ReplayBuffer], settings: Settings, handle: Any) -> ReplayBuffer:
     buffer, descriptor = kind.__new__(kind), handle.detach()
     try:
-        buffer._attach(settings, _core.Memory.EXISTING, descriptor, 0)
+        buffer._attach(Blueprint(settings), _core.Memory.EXISTING, descriptor, 0)
     finally:
         os.close(descriptor)
     return buffer

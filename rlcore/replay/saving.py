@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from rlcore import _core, files, plain
 from rlcore.errors import Error
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
-from rlcore.replay.settings import Settings
+from rlcore.replay.settings import Blueprint, Settings
 
 VERSION = 1
 
@@ -65,7 +65,7 @@ class Saved:
             if size != expected:
                 raise ValueError(f"it has {size:,} bytes, expected {expected:,}")
             self.settings = _settings(self._content["settings"])
-            self.settings.shape().bytes_needed  # noqa: B018
+            Blueprint(self.settings).shape.bytes_needed  # noqa: B018
 
     def restore(self, core: _core.Buffer) -> None:
         """Fill a buffer that has these settings."""

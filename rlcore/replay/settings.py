@@ -100,48 +100,48 @@ class Settings:
                 )
         return chosen
 
-    def build(
-        self, memory: _core.Memory, descriptor: int, seed: int
-    ) -> tuple[_core.Buffer, _core.BufferPort]:
-        obs, action, fields, state = self._layouts()
-        core = _core.Buffer(self.shape(), memory, descriptor, seed)
-        next_obs = obs_layout(self.spec, "next_obs")
-        return core, _core.BufferPort(
-            core, obs, next_obs, action, fields, state, self._initial_state()
-        )
 
-    def shape(self) -> _core.BufferShape:
-        shape = _core.BufferShape(*self._layouts())
-        shape.capacity, shape.streams = self.capacity, self.spec.num_envs
-        shape.n_step, shape.gamma = self.n_step, self.gamma
-        shape.frames, shape.stacked = self.frames, list(leaves(self.stacked()))
-        if sequences := self.sequences:
+class Blueprint:
+    """Settings in the extension's terms: what a buffer would take, and the means to build it."""
+
+    def __init__(self, settings: Settings) -> None:
+        def like(array: Any) -> spaces.Box:
+            return spaces.Box(0, 1, array.shape, array.dtype)
+
+        self.settings, sequences = settings, settings.sequences
+        self._initial_state = (
+            take(sequences.state, 0) if sequences and sequences.state is not None else ()
+        )
+        fields = {name: like(field.default) for name, field in settings.fields.items()}
+        state = map_leaves(like, map_leaves(np.asarray, self._initial_state))
+        self._layouts = (
+            obs_layout(settings.spec),
+            action_layout(settings.spec),
+            core_layout("fields", fields, _core.Floats.ANY),
+            core_layout("state", state, _core.Floats.ANY),
+        )
+        self.shape = shape = _core.BufferShape(*self._layouts)
+        shape.capacity, shape.streams = settings.capacity, settings.spec.num_envs
+        shape.n_step, shape.gamma = settings.n_step, settings.gamma
+        shape.frames, shape.stacked = settings.frames, list(leaves(settings.stacked()))
+        if sequences:
             shape.sequences, shape.stride = True, sequences.stride or sequences.length
             shape.length, shape.burn_in = sequences.length, sequences.burn_in
-        if sampler := self.sampler:
+        if sampler := settings.sampler:
             shape.prioritized, shape.alpha, shape.epsilon = True, sampler.alpha, sampler.eps
             shape.weigh_by_buffer = sampler.normalize == "buffer"
             shape.beta_start, shape.beta_steps = sampler.beta, sampler.beta_steps or 1
             shape.beta_end = sampler.beta_end if sampler.beta_steps else sampler.beta
-        if limit := self.rate_limit:
+        if limit := settings.rate_limit:
             shape.samples_per_insert, shape.timeout = limit.samples_per_insert, limit.timeout
             shape.warm_up, shape.slack = limit.warm_up, limit.slack
-        return shape
 
-    def _initial_state(self) -> Nest:
-        declared = self.sequences and self.sequences.state is not None
-        return take(self.sequences.state, 0) if self.sequences and declared else ()
-
-    def _layouts(self) -> tuple[_core.Layout, _core.Layout, _core.Layout, _core.Layout]:
-        def like(array: Any) -> spaces.Box:
-            return spaces.Box(0, 1, array.shape, array.dtype)
-
-        fields = {name: like(field.default) for name, field in self.fields.items()}
-        state = map_leaves(like, map_leaves(np.asarray, self._initial_state()))
-        anything = _core.Floats.ANY
-        return (
-            obs_layout(self.spec),
-            action_layout(self.spec),
-            core_layout("fields", fields, anything),
-            core_layout("state", state, anything),
+    def build(
+        self, memory: _core.Memory, descriptor: int, seed: int
+    ) -> tuple[_core.Buffer, _core.BufferPort]:
+        obs, action, fields, state = self._layouts
+        core = _core.Buffer(self.shape, memory, descriptor, seed)
+        next_obs = obs_layout(self.settings.spec, "next_obs")
+        return core, _core.BufferPort(
+            core, obs, next_obs, action, fields, state, self._initial_state
         )
