@@ -152,7 +152,7 @@ class Crew:
             self._restarts_left[index] -= 1
             self.restarts += 1
             _log.warning(
-                "restarting a worker (%d restarts left): %s", self._restarts_left[index], error
+                "restarting a worker (%d restarts left): %s", self._restarts_left[index], str(error)
             )
             self.workers[index].kill()
             worker = self.workers[index] = self._spawn(index)

@@ -1,6 +1,7 @@
 """One worker process, as the pool sees it."""
 
 import contextlib
+import copy
 import logging
 import os
 import pickle
@@ -87,7 +88,7 @@ class WorkerProcess:
         """The error of a step, once the worker has signalled one. It may then go on."""
         while self._failure is None and self.loss() is None:
             self.connection.poll(0.01)
-        failure, self._failure = self._failure or self._loss, None
+        failure, self._failure = self._failure or self.loss(), None
         assert failure is not None
         self._signals.clear(self.index)
         return failure
@@ -100,11 +101,12 @@ class WorkerProcess:
             self._lose(_describe_exit(status))
         if self._loss is None:
             self._watch_activity(step_timeout)
-        return self._loss
+        # A new one each time, since one that has been raised keeps the caller's frames alive.
+        return copy.copy(self._loss)
 
     def give_up(self, error: EnvError) -> EnvError:
         """Kill a worker that cannot serve, and have it count as lost through `error`."""
-        self._loss = error
+        self._loss = copy.copy(error)
         self.kill()
         return error
 

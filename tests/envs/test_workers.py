@@ -109,6 +109,20 @@ def test_restarts_run_out(make):
         envs.step([0])
 
 
+def test_a_logged_restart_does_not_keep_the_pool_alive(caplog):
+    gc.collect()
+    before = held_resources()
+    with rlcore.make(Faulty, env_kwargs={"fault": "exit", "at": 1}, restarts=1) as envs:
+        envs.reset()
+        envs.step([0])
+        with pytest.raises(rlcore.EnvError, match="status 3"):
+            envs.step([0])
+    del envs
+    gc.collect()
+    assert caplog.records
+    assert held_resources() == before
+
+
 def test_a_worker_killed_while_idle_is_replaced_by_the_next_call(make):
     envs = make(Counter, 2, workers=1, restarts=1)
     envs.reset()
