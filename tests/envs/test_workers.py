@@ -112,11 +112,12 @@ def test_restarts_run_out(make):
 def test_a_logged_restart_does_not_keep_the_pool_alive(caplog):
     gc.collect()
     before = held_resources()
-    with rlcore.make(Faulty, env_kwargs={"fault": "exit", "at": 1}, restarts=1) as envs:
-        envs.reset()
-        envs.step([0])
-        with pytest.raises(rlcore.EnvError, match="status 3"):
-            envs.step([0])
+    with rlcore.make(Counter, 2, workers=1, restarts=1) as envs:
+        pid = envs.call("pid")[0]
+        # Stopped first, so that it dies with the call unanswered.
+        os.kill(pid, signal.SIGSTOP)
+        threading.Timer(0.2, os.kill, (pid, signal.SIGKILL)).start()
+        assert envs.call("pid")[0] != pid
     del envs
     gc.collect()
     assert caplog.records
