@@ -13,7 +13,8 @@ demo: install
 test: install .venv/test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-lint: install .venv/linters
+# mypy reads the types of the optional dependencies, which the tests' extra brings.
+lint: install .venv/test .venv/linters
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
