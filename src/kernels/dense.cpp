@@ -1,6 +1,7 @@
 #include "kernels/dense.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 namespace rlcore {
@@ -8,19 +9,33 @@ namespace {
 
 constexpr size_t kLineFloats = kCacheLine / sizeof(float);
 
+// Written as whole rows in and whole rows out, which compilers turn into shuffles.
+void transpose_4x4(const float* from, size_t from_stride, float* to, size_t to_stride) {
+  using Four = float __attribute__((vector_size(16)));
+  Four rows[4];
+  for (size_t k = 0; k < 4; ++k) std::memcpy(&rows[k], from + k * from_stride, sizeof(Four));
+  const auto low = [](Four a, Four b) { return Four{a[0], b[0], a[1], b[1]}; };
+  const auto high = [](Four a, Four b) { return Four{a[2], b[2], a[3], b[3]}; };
+  const Four a = low(rows[0], rows[2]), b = low(rows[1], rows[3]);
+  const Four c = high(rows[0], rows[2]), d = high(rows[1], rows[3]);
+  const Four columns[] = {low(a, b), high(a, b), low(c, d), high(c, d)};
+  for (size_t k = 0; k < 4; ++k) std::memcpy(to + k * to_stride, &columns[k], sizeof(Four));
+}
+
 // Also zeroes the padding, so that no stray subnormal or NaN slows the products down.
 void transpose(const Net::Layer& layer, Rows to, size_t padded) {
-  constexpr size_t kBlock = 8;
-  for (size_t o = 0; o < layer.outputs; o += kBlock) {
-    const float* from = layer.weight + o * layer.inputs;
-    const size_t block = std::min(kBlock, layer.outputs - o), inputs = layer.inputs;
-    for (size_t i = 0; i < inputs; ++i) {
-      float* row = to[i] + o;
-      if (block == kBlock) {
-        for (size_t k = 0; k < kBlock; ++k) row[k] = from[k * inputs + i];
-      } else {
-        for (size_t k = 0; k < block; ++k) row[k] = from[k * inputs + i];
-      }
+  const size_t inputs = layer.inputs;
+  // A cache line of each row at a time, so that none is fetched twice.
+  for (size_t o = 0; o < layer.outputs; o += kLineFloats) {
+    const float* from = layer.weight + o * inputs;
+    const size_t block = std::min(kLineFloats, layer.outputs - o);
+    size_t i = 0;
+    for (; block == kLineFloats && i + 4 <= inputs; i += 4) {
+      for (size_t k = 0; k < kLineFloats; k += 4)
+        transpose_4x4(from + k * inputs + i, inputs, to[i] + o + k, to.stride);
+    }
+    for (; i < inputs; ++i) {
+      for (size_t k = 0; k < block; ++k) to[i][o + k] = from[k * inputs + i];
     }
   }
   for (size_t i = 0; padded > layer.outputs && i < layer.inputs; ++i)
