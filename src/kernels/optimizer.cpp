@@ -1,5 +1,6 @@
 #include "kernels/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
@@ -10,12 +11,20 @@ namespace {
 
 // In multiply-adds per parameter: a root, a division, and four arrays that are seldom in cache.
 constexpr size_t kStepCost = 16;
+// One layer often holds nearly all the parameters, so threads share them by the piece.
+constexpr size_t kPieceFloats = 16'384;
 
 }  // namespace
 
 Optimizer::Optimizer(State state) : state_(std::move(state)) {
   size_t count = 0;
-  for (std::span<float> parameter : state_.parameters) count += parameter.size();
+  for (std::span<float> parameter : state_.parameters) {
+    for (size_t at = 0; at < parameter.size(); at += kPieceFloats) {
+      pieces_.push_back(
+          {parameter.subspan(at, std::min(kPieceFloats, parameter.size() - at)), count + at});
+    }
+    count += parameter.size();
+  }
   gradient_.resize(count);
 }
 
@@ -45,14 +54,12 @@ void Optimizer::step() {
                       static_cast<float>(*state_.learning_rate / (1 - std::pow(kBeta1, steps))),
                       static_cast<float>(1 / (1 - std::pow(kBeta2, steps))),
                       static_cast<float>(state_.epsilon)};
-  const auto& parameters = state_.parameters;
   // Small ones are left to the caller, which reads them next.
   const size_t work = gradient_.size() > 32'768 ? kStepCost * gradient_.size() : 0;
-  for_each_job(parameters.size(), work, [&](size_t index) {
-    size_t at = 0;
-    for (size_t earlier = 0; earlier < index; ++earlier) at += parameters[earlier].size();
-    ops.adam(step, parameters[index].data(), state_.first_moment + at, state_.second_moment + at,
-             gradient_.data() + at, parameters[index].size());
+  for_each_job(pieces_.size(), work, [&](size_t index) {
+    const auto [values, at] = pieces_[index];
+    ops.adam(step, values.data(), state_.first_moment + at, state_.second_moment + at,
+             gradient_.data() + at, values.size());
   });
 }
 

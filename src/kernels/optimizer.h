@@ -25,7 +25,13 @@ class Optimizer {
   void step();
 
  private:
+  struct Piece {
+    std::span<float> values;
+    size_t offset;
+  };
+
   State state_;
+  std::vector<Piece> pieces_;
   std::vector<float> gradient_;
 };
 
