@@ -15,7 +15,7 @@ if(RLCORE_SANITIZE)
   add_compile_options(-fsanitize=${RLCORE_SANITIZE} -fno-sanitize-recover=all -g -O1)
   add_link_options(-fsanitize=${RLCORE_SANITIZE})
 endif()
-include_directories(src)
+include_directories(src rlcore/include)
 find_package(Threads REQUIRED)
 
 file(GLOB core_sources CONFIGURE_DEPENDS

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 # In the root of a checkout this folder hides the installed package, which has the extension.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from rlcore import compat, datasets
+from rlcore import compat, datasets, envs, tasks
 from rlcore.acting import Policy
 from rlcore.batch import Batch
 from rlcore.collector import Collector
@@ -19,13 +19,19 @@ from rlcore.spec import Spec
 
 if TYPE_CHECKING:
     from rlcore.checkpoint import load
-    from rlcore.learners import DQN, PPO, SAC
+    from rlcore.learners import BC, DQN, IQL, PPO, R2D2, R2D3, SAC, TD3, TD3VAE
     from rlcore.training import train
 
 __all__ = [
+    "BC",
     "DQN",
+    "IQL",
     "PPO",
+    "R2D2",
+    "R2D3",
     "SAC",
+    "TD3",
+    "TD3VAE",
     "Batch",
     "Collector",
     "EnvError",
@@ -42,17 +48,19 @@ __all__ = [
     "Step",
     "compat",
     "datasets",
+    "envs",
     "evaluate",
     "load",
     "make",
+    "tasks",
     "train",
 ]
 
 # These load torch, which workers and NumPy or JAX programs should not wait for.
 _LAZY_NAMES = {
-    "DQN": "learners",
-    "PPO": "learners",
-    "SAC": "learners",
+    **dict.fromkeys(
+        ("BC", "DQN", "IQL", "PPO", "R2D2", "R2D3", "SAC", "TD3", "TD3VAE"), "learners"
+    ),
     "train": "training",
     "load": "checkpoint",
 }

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlcore import _core
+from rlcore import _core, masks
 from rlcore.envs import Step
 from rlcore.nest import Nest, map_leaves, put, take
-from rlcore.spec import Space, Spec, integer_bounds, leaf_spaces
+from rlcore.spec import Spec, integer_bounds, leaf_spaces
 
 
 class Policy(Protocol):
@@ -30,16 +31,21 @@ PolicyLike: TypeAlias = Policy | Callable[[Nest], Nest] | None
 
 
 class RandomPolicy:
-    """Uniform over each bounded range; normal or exponential where a Box has no bound."""
+    """Uniform over each bounded range, or what a mask allows; normal or exponential where a Box
+    has no bound."""
 
-    def __init__(self, action_space: Space, seed: int) -> None:
-        self._spaces = leaf_spaces(action_space)
+    def __init__(self, spec: Spec, seed: int) -> None:
+        self._spaces, self._mask_in_obs = leaf_spaces(spec.action_space), masks.in_observation(spec)
         self.noise = _core.Noise(seed)
 
     def initial_state(self, n: int) -> None:
         return None
 
     def act(self, step: Step, state: None, *, explore: bool) -> tuple[Nest, None, dict[str, Nest]]:
+        mask = step.obs[masks.KEY] if self._mask_in_obs else step.info.get(masks.KEY)
+        if mask is not None and isinstance(self._spaces, spaces.Discrete):
+            unit = self.noise.uniform(step.ids, 1)[:, 0]
+            return masks.pick(masks.allowed(mask), unit) + self._spaces.start, None, {}
         return map_leaves(lambda space: self._draw(space, step.ids), self._spaces), None, {}
 
     def _draw(self, space: Any, ids: NDArray[np.int64]) -> NDArray[Any]:
@@ -110,7 +116,7 @@ class Actor:
     def native(self, spec: Spec) -> _core.NativePolicy | None:
         """The policy as the collector's loop can run it without Python, if it offers that."""
         policy: Any = self.policy
-        if self._stores or not hasattr(policy, "_describe"):
+        if not hasattr(policy, "_describe"):
             return None
         if self._same_spaces is None:
             # Rows of the right size may still be wrong, which only the usual checks would say.

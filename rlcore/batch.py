@@ -104,5 +104,7 @@ class Rollout(Recorded):
 class Sample(Batch):
     """Rows drawn from replay, with the `gamma` that their rewards and discounts hold."""
 
-    __slots__ = ("gamma",)
+    __slots__ = ("_cut", "gamma")
     gamma: float
+    _cut: tuple[int, int]
+    """The buffer's n_step and longest burn-in, which cannot be told from the arrays."""

@@ -13,11 +13,11 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from rlcore import files, plain, runs
+from rlcore import files, plain, ranks, runs
 from rlcore.errors import Error
 from rlcore.learners import LEARNERS, Learner
-from rlcore.nets.inputs import EncoderFactory
-from rlcore.policies import FeedForwardPolicy
+from rlcore.nets.encoders import EncoderFactory
+from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 
 VERSION = 1
@@ -109,7 +109,7 @@ def write(folder: Path, state: dict[str, Any]) -> None:
             file.write(packer.to_bytes("checkpoint", {"dict": list(packed.items())}))
         for index, buffer in enumerate(packer.buffers):
             buffer.save(draft / f"{index}.replay")
-        number = int(older[-1].name.rpartition("-")[2]) + 1 if older else 0
+        number = runs.checkpoint_number(older[-1]) + 1 if older else 0
         draft.rename(folder / f"checkpoint-{number}")
     except OSError as error:
         kept = f"; {older[-1].name} is whole" if older else ""
@@ -117,13 +117,22 @@ def write(folder: Path, state: dict[str, Any]) -> None:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     files.sync_folder(folder)
+    # Every rank has the new one before any gives up the old.
+    ranks.anywhere(True)
     for path in older:
         shutil.rmtree(path)
 
 
 def read(folder: Path) -> dict[str, Any] | None:
-    """The newest checkpoint's state, if there is one."""
+    """The state of the newest checkpoint that every rank has, if there is one."""
     found = runs.checkpoints(folder)
+    held = ranks.gathered({path.name for path in found})
+    common = set.intersection(*held)
+    if not common and set.union(*held) - {"checkpoint-0"}:
+        raise Error(f"the ranks have no checkpoint in common; this one looked in {folder}")
+    while found and found[-1].name not in common:
+        # The run was killed while its ranks were writing this one.
+        shutil.rmtree(found.pop())
     return _read(found[-1] / _STATE, "checkpoint") if found else None
 
 
@@ -160,7 +169,7 @@ def load(
     net: EncoderFactory | None = None,
     learner: type[Learner] | None = None,
     device: str | torch.device = "cpu",
-) -> FeedForwardPolicy:
+) -> NetworkPolicy:
     """The best policy of the run in the folder `path`, or the one in that file.
 
     Nothing that the file names is imported: a run that had your own `net` or `learner` class needs

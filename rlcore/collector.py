@@ -1,19 +1,20 @@
 """Runs a policy in a pool, and keeps what happens."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rlcore import _core, checks, seeding
+from rlcore import _core, checks, masks, seeding
 from rlcore.acting import Actor, FunctionPolicy, Policy, PolicyLike, RandomPolicy
 from rlcore.batch import Batch, Recorded, Rollout
 from rlcore.envs import Pool
 from rlcore.errors import Error
 from rlcore.nest import Nest, map_leaves, take
 from rlcore.replay.buffer import ReplayBuffer, Tags
+from rlcore.replay.settings import SUCCESSOR
 
 _STEP_FIELDS = ("obs", "final_obs", "first", "reward", "terminated", "truncated")
 
@@ -87,9 +88,8 @@ class Collector:
         self._explore, self._overlap = explore, overlap
         self._seed = envs._seed if seed is None else seed
         self._stores = buffer is not None and bool(buffer.fields or buffer.sequences)
-        self._random_policy = RandomPolicy(
-            envs.spec.action_space, seeding.derive(self._seed, "random actions")
-        )
+        self._successor_fields = _successor_fields(envs, buffer)
+        self._random_policy = RandomPolicy(envs.spec, seeding.derive(self._seed, "random actions"))
         self._random = self._actor_for(self._random_policy)
 
         self.policy = policy
@@ -138,6 +138,7 @@ class Collector:
         Each env's share of the episodes is fixed in advance, and it waits once it has done them.
         `tags` gives fields of the buffer one value for all these steps. The others are filled from
         the policy's extras or the pool's `info_keys` of the same name, or else with their default.
+        A field next_KEY gets the successor's info.
         """
         if (steps is None) == (episodes is None):
             raise ValueError("pass either steps or episodes")
@@ -155,7 +156,8 @@ class Collector:
     def rollout(self, horizon: int) -> Rollout:
         """The next `horizon` steps of every env, shaped [horizon, num_envs].
 
-        The fields are those of `ReplayBuffer.add`, `first`, `restarted` and the policy's extras.
+        The fields are those of `ReplayBuffer.add`, `first`, `restarted`, each of the pool's
+        `info_keys` as KEY and next_KEY, and the policy's extras.
         """
         horizon, count = checks.integer("horizon", horizon), self.envs.num_envs
         self._ready().drain()
@@ -217,9 +219,8 @@ class Collector:
         self._random_policy.noise = _core.Noise.from_state(state["noise"].tolist())
         self._next_extra_episode = state["next_extra_episode"]
         step = self.envs.reset(seed=seed)
-        exact = self.envs.native and state["envs"] is not None
+        exact = state["envs"] is not None and self.envs._parts()[0].restore(state["envs"])
         if exact:
-            self.envs._parts()[0].restore(state["envs"])
             step = dataclasses.replace(step, **map_leaves(np.array, state["step"]))
             core.resume(step, state["returns"].tolist(), state["lengths"].tolist())
             if self._actor is not None:
@@ -272,6 +273,14 @@ class Collector:
         self.policy = self._policy
         return self._random
 
+    def _needs_python(self, tags: Collection[str]) -> bool:
+        """The native loop heeds no mask, and gives the buffer only values that are constant."""
+        if masks.KEY in self.envs._info:
+            return True
+        if self.buffer is None or not self._stores:
+            return False
+        return bool(self.buffer.sequences) or any(name not in tags for name in self.buffer.fields)
+
     def _run(self, random: bool, tags: Tags = None, **limits: Any) -> dict[str, Any]:
         if tags and self.buffer is None:
             raise ValueError("tags is given, but the collector has no buffer")
@@ -279,7 +288,12 @@ class Collector:
         core, actor = self._ready(), self._choose(random)
         if isinstance(actor, Actor):
             actor.tags = tags or ()
-            actor = actor.native(self.envs.spec) or actor
+            if not self._needs_python(actor.tags):
+                actor = actor.native(self.envs.spec) or actor
+        if self._successor_fields:
+            core.fill_from_final_info(
+                [pair for name, pair in self._successor_fields.items() if name not in (tags or ())]
+            )
         self._sound = False
         result = core.run(actor, isinstance(actor, Actor), constants, **limits)
         self._sound = True
@@ -303,13 +317,15 @@ class Collector:
         finally:
             if actor is not None:
                 actor.log = None
-        envs = fields.pop("env")
+        envs, info, final_info = (fields.pop(name) for name in ("env", "info", "final_info"))
         fields["reward"] = fields["reward"].astype(np.float32)
         extras = (
             map_leaves(lambda *parts: np.concatenate(parts), *(e for _, e in log)) if log else {}
         )
         if clashes := extras.keys() & fields.keys():
             raise ValueError(f"the policy's extras use the name {clashes.pop()!r}, which is taken")
+        for key in self.envs._info:
+            fields = {key: info[key], SUCCESSOR + key: final_info[key]} | fields
         if self._wait_num or self._overlap or "episodes" in limits:
             order = np.argsort(envs, kind="stable")
             envs, fields = envs[order], take(fields, order)
@@ -318,3 +334,19 @@ class Collector:
                     extras, np.argsort(np.concatenate([ids for ids, _ in log]), kind="stable")
                 )
         return envs, fields | extras
+
+
+def _successor_fields(envs: Pool, buffer: ReplayBuffer | None) -> dict[str, tuple[int, int]]:
+    """For each field next_KEY, its position and that of the info column which fills it."""
+    found = {}
+    for position, (name, field) in enumerate(buffer.fields.items() if buffer is not None else ()):
+        key = name.removeprefix(SUCCESSOR)
+        if key != name and (space := envs._info.get(key)) is not None:
+            if (field.shape, field.dtype) != (space.shape, space.dtype):
+                raise ValueError(
+                    f"the field {name!r} is {field.dtype} of shape {field.shape}, "
+                    f"expected {space.dtype} of shape {space.shape} as info[{key!r}] is"
+                )
+            # Each key's column is followed by that of its presence.
+            found[name] = position, 2 * list(envs._info).index(key)
+    return found

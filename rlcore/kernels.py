@@ -141,9 +141,9 @@ def _sign(module: nn.Module, signature: list[Any]) -> bool:
         signature += id(parameter), parameter.data_ptr(), parameter.requires_grad
         signature += parameter.shape, parameter.is_contiguous()
     for buffer in own["_buffers"].values():
-        if type(buffer) is not Tensor:
+        if buffer is not None and type(buffer) is not Tensor:
             return False
-        signature.append(buffer.data_ptr())
+        signature.append(None if buffer is None else buffer.data_ptr())
     for child in own["_modules"].values():  # noqa: SIM110
         if not _sign(child, signature):
             return False

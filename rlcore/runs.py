@@ -35,6 +35,9 @@ class RunRecord:
     stop_at: float | None
     threads: int | None
     tensorboard: bool
+    actors: int = 0
+    on_ray: bool = False
+    ranks: int = 1
 
     def write(self, folder: Path) -> None:
         with files.replacing(folder / RECORD) as file:
@@ -82,7 +85,11 @@ def is_held(folder: Path) -> bool:
 def checkpoints(folder: Path) -> list[Path]:
     """The complete checkpoints, oldest first."""
     found = [path for path in folder.glob("checkpoint-*") if path.name[11:].isdigit()]
-    return sorted(found, key=lambda path: int(path.name[11:]))
+    return sorted(found, key=checkpoint_number)
+
+
+def checkpoint_number(path: Path) -> int:
+    return int(path.name[11:])
 
 
 def refuse_to_overwrite(folder: Path) -> None:

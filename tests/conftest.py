@@ -10,11 +10,20 @@ import hypothesis
 import pytest
 
 import rlcore
+from tests import isolation
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """So that compiled envs go neither into the user's cache nor come from it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture
@@ -73,5 +82,22 @@ def run_script(start_script):
         out, err = process.communicate()
         assert process.returncode == 0, err
         return out
+
+    return run
+
+
+@pytest.fixture
+def run_privately(tmp_path):
+    """Runs a script in a network namespace of its own, with any arguments for Python first."""
+    if not isolation.can_be_private():
+        pytest.skip(isolation.NO_NAMESPACE)
+
+    def run(source, *launcher, succeeds=True):
+        (path := tmp_path / "private.py").write_text(textwrap.dedent(source))
+        result = isolation.run_privately(
+            [*launcher, path], cwd=tmp_path, capture_output=True, text=True, timeout=280
+        )
+        assert (result.returncode == 0) == succeeds, result.stdout[-999:] + result.stderr[-5000:]
+        return result
 
     return run

@@ -26,10 +26,14 @@ def test_cartpole_is_solved_and_the_run_stops_there(name):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_one_seed_gives_the_same_weights_and_another_does_not(name):
+def test_one_seed_gives_the_same_weights_and_another_does_not(name, make):
+    env = "Pendulum-v1" if name in ("sac", "td3", "td3vae") else "CartPole-v1"
+    envs = make(env, 2, seed=0)
+    data = rlcore.datasets.from_episodes(rlcore.Collector(None, envs).episodes(10), envs.spec)
+    options = {"r2d3": {"demos": data}, "td3vae": {"pretrain_updates": 5}}.get(name, {})
     first, again, other = (
         quick(
-            name, "Pendulum-v1" if name == "sac" else "CartPole-v1", seed=seed, steps=1200
+            name, data if name in ("bc", "iql") else env, seed=seed, steps=1100, **options
         ).policy.state_dict()
         for seed in (0, 0, 1)
     )

@@ -182,3 +182,118 @@ class Treadmill(gymnasium.Env):
 
 def zeros(obs):
     return np.zeros(len(obs), np.int64)
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue of 1 or 2, then 0 for `delay` steps. Only the last action pays: 1 if it names the
+    cue, counted from 0."""
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, delay=2, prize=1.0):
+        self.delay, self.prize = delay, prize
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.count = int(self.np_random.integers(2)), 0
+        return self.cue + 1, {}
+
+    def step(self, action):
+        self.count += 1
+        ended = self.count > self.delay
+        return 0, self.prize * (ended and action == self.cue), ended, False, {}
+
+
+class Gate(gymnasium.Env):
+    """Two rooms in turn, for ever under a time limit of 3. Action 2 pays 5 in room 0, and is
+    forbidden in room 1, where action 1 pays 1. Action 3 is never allowed."""
+
+    action_space = spaces.Discrete(4)
+    MASKS = np.int8([[1, 1, 1, 0], [1, 1, 0, 0]])
+
+    def __init__(self, in_obs=False):
+        self.in_obs, self.observation_space = in_obs, spaces.Discrete(2)
+        if in_obs:
+            self.observation_space = spaces.Dict(
+                room=spaces.Discrete(2), action_mask=spaces.MultiBinary(4)
+            )
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return self._show()
+
+    def step(self, action):
+        room = self.count % 2
+        assert self.MASKS[room, action], f"action {action} is masked in room {room}"
+        self.count += 1
+        obs, info = self._show()
+        return (
+            obs,
+            {(0, 2): 5.0, (1, 1): 1.0}.get((room, action), 0.0),
+            False,
+            self.count == 3,
+            info,
+        )
+
+    def _show(self):
+        room, mask = self.count % 2, {"action_mask": self.MASKS[self.count % 2]}
+        return ({"room": room} | mask, {}) if self.in_obs else (room, mask)
+
+
+class Lock(gymnasium.Env):
+    """Pays 1 for a run of 8 right actions out of 4, which chance finds once in 65,536 tries."""
+
+    observation_space = spaces.Discrete(9)
+    action_space = spaces.Discrete(4)
+    CODE = (2, 0, 3, 3, 1, 0, 2, 1, 0)
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return 0, {}
+
+    def step(self, action):
+        right = action == self.CODE[self.count]
+        self.count += int(right)
+        return self.count, float(self.count == 8), not right or self.count == 8, False, {}
+
+
+class Spot(gymnasium.Env):
+    """One-step episodes that pay 1 for naming the edge of a picture that is lit, top or bottom."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, shape=(12, 12, 3), value=255):
+        self.observation_space, self.value = spaces.Box(0, 255, shape, np.uint8), value
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.picture = np.zeros(self.observation_space.shape, np.uint8)
+        self.half = int(self.np_random.integers(2))
+        self.picture[-self.half] = self.value
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture, float(action == self.half), True, False, {}
+
+
+class Numbered(gymnasium.Env):
+    """Observes (a number of its own, its episode, its step) 40 times, and is paid the step."""
+
+    observation_space = spaces.Box(0, np.inf, (40, 3), np.float64)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, delay=0.0):
+        self.delay, self.name, self.episode = delay, int.from_bytes(os.urandom(5)), 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episode, self.count = self.episode + 1, 0
+        return self._observe(), {}
+
+    def step(self, action):
+        time.sleep(self.delay)
+        self.count += 1
+        return self._observe(), float(self.count), self.count == 11, False, {}
+
+    def _observe(self):
+        return np.tile([self.name, self.episode, self.count], (40, 1))

@@ -16,6 +16,7 @@ _COMMANDS = {
     "record": "Save a run's episodes as a dataset",
     "plot": "Draw learning curves across seeds",
     "export": "Save a run's policy with torch.export",
+    "check": "Try an env, and report what would go wrong",
     "bench": "Time an env across worker and env counts",
 }
 

@@ -59,7 +59,7 @@ def main(args: list[str]) -> None:
 
 
 def _steps_per_second(envs: Pool, seconds: float) -> float:
-    step, policy = envs.reset(), RandomPolicy(envs.spec.action_space, 0)
+    step, policy = envs.reset(), RandomPolicy(envs.spec, 0)
     actions = itertools.cycle([policy.act(step, None, explore=True)[0] for _ in range(64)])
     # The first step pays for what an env loads lazily.
     envs.step(next(actions))

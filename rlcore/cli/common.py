@@ -17,6 +17,7 @@ import rlcore
 from rlcore import checks, runs
 from rlcore.configs import CONFIGS
 from rlcore.envs import Pool
+from rlcore.envs.making import make_for_training
 from rlcore.errors import Error
 
 _T = TypeVar("_T")
@@ -122,7 +123,7 @@ class SavedRun:
 
     def make(self, num_envs: int, workers: int | None = None, **more_kwargs: Any) -> Pool:
         env, kwargs = self.env_and_kwargs()
-        return rlcore.make(env, num_envs, workers=workers, env_kwargs=kwargs | more_kwargs)
+        return make_for_training(env, num_envs, workers=workers, env_kwargs=kwargs | more_kwargs)
 
     def policy(self, envs: Pool) -> Any:
         policy = rlcore.load(self.run_dir)

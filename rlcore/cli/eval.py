@@ -67,13 +67,14 @@ def _film(parsed: Arguments, policy: Any, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with parsed.make(1, workers=0, render_mode="rgb_array") as envs:
         fps = envs.get_attr("metadata")[0].get("render_fps", 30)
-        step = envs.reset(seed=parsed.seed)
+        step, state = envs.reset(seed=parsed.seed), policy.initial_state(1)
         with imageio.get_writer(path.resolve(), fps=fps, macro_block_size=2) as video:
             for _ in range(_LONGEST_VIDEO_STEPS):
                 (frame,) = envs.render()
                 if frame is None:
                     raise ValueError(f"{envs.name} draws nothing with render_mode='rgb_array'")
                 video.append_data(frame)
-                step = envs.step(policy(step.obs))
+                action, state, _ = policy.act(step, state, explore=False)
+                step = envs.step(action)
                 if step.first[0]:
                     break

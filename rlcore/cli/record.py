@@ -6,8 +6,9 @@ from pathlib import Path
 import tyro
 
 import rlcore
-from rlcore import checks
+from rlcore import checks, masks
 from rlcore.cli.common import SavedRun, parse, stdout_kept_clear
+from rlcore.replay.options import mask_fields
 
 _MOST_ENVS = 10
 
@@ -37,7 +38,8 @@ def main(args: list[str]) -> None:
         collector = rlcore.Collector(parsed.policy(envs), envs, explore=parsed.explore)
         collector.reset(seed=parsed.seed)
         episodes = collector.episodes(parsed.episodes)
-    buffer = rlcore.datasets.from_episodes(episodes, envs.spec)
+    fields = mask_fields(envs.spec) if masks.KEY in episodes[0] else {}
+    buffer = rlcore.datasets.from_episodes(episodes, envs.spec, fields=fields)
     buffer.save(parsed.out)
     mean = sum(float(episode.reward.sum()) for episode in episodes) / len(episodes)
     print(

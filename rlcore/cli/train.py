@@ -11,6 +11,7 @@ from rlcore import checks, runs
 from rlcore.cli import launch
 from rlcore.cli.common import env_kwargs, parse
 from rlcore.configs import CONFIGS
+from rlcore.envs.making import name_of
 from rlcore.presets import preset
 
 _LARGEST_CONFIG_BYTES = 2**20
@@ -20,8 +21,8 @@ _LARGEST_CONFIG_BYTES = 2**20
 class Arguments(launch.Options):
     """Train a learner on an env: rlcore train LEARNER ENV [flags], or rlcore train --config FILE.
 
-    LEARNER is ppo, dqn or sac, and `rlcore train LEARNER --help` adds its settings. ENV is a
-    Gymnasium id, or module:factory.
+    LEARNER is ppo, dqn, r2d2, r2d3, sac, td3, td3vae, bc or iql, and `rlcore train LEARNER --help`
+    adds its settings. ENV is a Gymnasium id, or module:factory.
     """
 
     seed: int | None = None
@@ -53,7 +54,9 @@ def main(args: list[str]) -> None:
     fields = [field.name for field in dataclasses.fields(CONFIGS[learner])]
     for name in written:
         checks.one_of("setting", name, [*own, *fields])
-    tuned = {name: value for name, value in preset(learner, str(env)).items() if name != "steps"}
+    tuned = {
+        name: value for name, value in preset(learner, name_of(str(env))).items() if name != "steps"
+    }
     from_file = {name: written[name] for name in fields if name in written}
     defaults = CONFIGS[learner](**tuned | from_file)
     both = dataclasses.make_dataclass(

@@ -1,10 +1,12 @@
 """Datasets from episodes, and from whichever file holds one."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from rlcore.batch import Batch, Recorded
 from rlcore.datasets.arrays import from_arrays
+from rlcore.datasets.minari import from_minari, open_folder
 from rlcore.datasets.sizing import buffer_for
 from rlcore.files import PathLike
 from rlcore.replay import ReplayBuffer
@@ -27,9 +29,13 @@ def from_episodes(
 
 
 def from_file(path: PathLike, spec: Spec | None = None, **settings: Any) -> ReplayBuffer:
-    """The steps in an `.npz` file or a saved buffer, in a new buffer with these settings."""
+    """The steps in an `.npz` file, a saved buffer or a Minari dataset's folder, in a new buffer."""
     if str(path).lower().endswith(".npz"):
         return from_arrays(path, spec, **settings)
+    if Path(path).is_dir():
+        buffer = from_minari(open_folder(Path(path)), **settings)
+        (spec or buffer.spec).require_same_spaces(buffer.spec, str(path))
+        return buffer
     saved = ReplayBuffer.load(path)
     if spec is not None:
         spec.require_same_spaces(saved.spec, str(path))

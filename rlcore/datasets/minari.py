@@ -2,10 +2,12 @@
 
 import importlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rlcore import masks
 from rlcore.datasets.sizing import buffer_for
 from rlcore.errors import Error
 from rlcore.nest import Nest, map_leaves, take
@@ -32,6 +34,8 @@ def from_minari(
             for name in buffer.fields
             if name in infos and name not in (tags or ())
         }
+        if masks.KEY in steps and masks.NEXT_KEY in buffer.fields.keys() - steps.keys():
+            steps[masks.NEXT_KEY] = infos[masks.KEY][1:]
         steps |= {
             "obs": take(episode.observations, slice(-1)),
             "next_obs": take(episode.observations, slice(1, None)),
@@ -42,6 +46,16 @@ def from_minari(
         }
         buffer.add_episode(steps, tags=tags)
     return buffer
+
+
+def open_folder(folder: Path) -> Any:
+    """The MinariDataset in a dataset's folder, or in the `data` folder inside that."""
+    data = folder / "data" if (folder / "data").is_dir() else folder
+    if not (data / "metadata.json").is_file():
+        raise ValueError(
+            f"{folder} is a folder, but not a Minari dataset's: it has no metadata.json"
+        )
+    return _minari().MinariDataset(data)
 
 
 def to_minari(buffer: ReplayBuffer, dataset_id: str, **metadata: Any) -> Any:

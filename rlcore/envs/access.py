@@ -38,6 +38,12 @@ def call(env: Env, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return detached(getattr(_owner(env, name), name)(*args, **kwargs))
 
 
+def reset_gives(env: Env, key: str, seed: int | None) -> bool:
+    """Whether the info of a reset has this key. A malformed result is the pool's to report."""
+    result: Any = env.reset(seed=seed)
+    return isinstance(result, tuple) and isinstance(result[-1], dict) and key in result[-1]
+
+
 def is_wrapped(env: Env, wrapper: type) -> bool:
     return any(isinstance(layer, wrapper) for layer in layers(env))
 

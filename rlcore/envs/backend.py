@@ -37,8 +37,9 @@ class Backend(ABC):
         """Arrays from which `restore` carries on exactly, if the envs allow that."""
         return None
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        raise NotImplementedError
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        """False, with nothing changed, if these envs cannot carry on from it."""
+        return False
 
     def set_attr(self, ids: list[int], name: str, value: Any) -> None:
         self.apply(ids, access.set_attr, name, value)

@@ -1,6 +1,5 @@
 """A pool's worker processes: starting, commanding, replacing and ending them."""
 
-import contextlib
 import logging
 import os
 import time
@@ -9,11 +8,10 @@ from multiprocessing.connection import wait
 from typing import Any
 
 import cloudpickle
-import gymnasium
 
 from rlcore import _core, seeding
-from rlcore.envs import access
-from rlcore.envs.recipe import Recipe, portable
+from rlcore.envs import access, interpreter
+from rlcore.envs.recipe import Recipe
 from rlcore.envs.worker_process import WorkerProcess
 from rlcore.errors import EnvError, Error
 from rlcore.spec import Space, Spec
@@ -42,7 +40,7 @@ class Crew:
         """What has been set on each env, to be set again on its replacement."""
         self._count, self._seed = count, seed
         self._step_timeout, self._restarts_left = step_timeout, [restarts] * count
-        self._recipes, self._registry = _pickle_recipes(recipes), _pickle_registry()
+        self._recipes, self._registry = _pickle_recipes(recipes), interpreter.pickle_registry()
         self._replaced: list[int] = []
         self._owner = os.getpid()
 
@@ -193,12 +191,3 @@ def _pickle_recipes(recipes: Sequence[Recipe]) -> list[bytes]:
             "inside the factory, or pass workers=0"
         ) from error
     return [pickled[id(recipe)] for recipe in recipes]
-
-
-def _pickle_registry() -> list[bytes]:
-    pickled = []
-    for spec in list(gymnasium.registry.values()):
-        # An env that cannot travel matters only if a factory asks for it, which then fails by name.
-        with contextlib.suppress(Exception):
-            pickled.append(cloudpickle.dumps(portable(spec)))
-    return pickled

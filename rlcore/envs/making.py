@@ -1,21 +1,27 @@
 """`make`: from whatever describes an env to a pool."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from rlcore import checks, limits, seeding
+from rlcore import checks, limits, masks, seeding
+from rlcore.envs import compiling
 from rlcore.envs.backend import Backend
+from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.in_process import InProcessBackend
-from rlcore.envs.native import NativeBackend, why_no_twin
+from rlcore.envs.native import CompiledBackend
 from rlcore.envs.pool import Origin, Pool
 from rlcore.envs.recipe import Recipe, Wrapper, portable, resolve
 from rlcore.envs.step import InfoKeys, info_spaces
+from rlcore.envs.twins import TwinBackend, why_no_twin
 from rlcore.envs.vector_env import VectorEnvBackend
 from rlcore.envs.workers import WorkerBackend
+from rlcore.spec import Space
 
 _MOST_ENVS = 2**24
 
@@ -36,8 +42,8 @@ def make(
     """Build a pool of envs.
 
     Args:
-        env: An id, `"module:factory"`, a class or factory, a list of those, one env instance, or a
-            Gymnasium vector env.
+        env: An id, `"module:factory"`, a class or factory, a list of those, one env instance, a
+            Gymnasium vector env, or a C++ env: its file's name, or what `envs.compile` made of it.
         num_envs: By default 1, or as many as a list or vector env has.
         seed: An int is spread into a stream per env; a list gives env i `reset(seed=seed[i])`.
         workers: Processes, or threads for native envs; 0 stays in the caller. By default the usable
@@ -46,6 +52,7 @@ def make(
         env_kwargs: For `gymnasium.make` or the factory: one dict, or one per env.
         wrappers: Functions from env to env, innermost first.
         info_keys: The info values to bring through: names of numbers, or a space for each name.
+            The name "action_mask" needs no space.
         step_timeout: Seconds after which one env's step or reset counts as hung.
         restarts: How many times each worker may be rebuilt after it fails.
     """
@@ -69,47 +76,94 @@ def make(
         }
         if names := [name for name, value in given.items() if value]:
             raise ValueError(f"{names[0]} does not apply to a vector env, which is already built")
-        return Pool(VectorEnvBackend(env, info), seeds, Origin(type(env.unwrapped).__name__), None)
+        origin = Origin(type(env.unwrapped).__name__)
+        return Pool(VectorEnvBackend(env, info), seeds, origin, info, None)
 
     recipes = _recipes(env, count, env_kwargs, wrappers)
-    is_instance = any(isinstance(recipe.source, gymnasium.Env) for recipe in recipes)
-    supervised = step_timeout is not None or restarts > 0
-    if workers is None:
-        workers = 0 if is_instance and not supervised else limits.usable_cores()
-    obstacle = "info_keys needs the Python env" if info else why_no_twin(recipes)
-    if native and obstacle:
-        raise ValueError(f"native is True, but the env cannot run as a C++ twin: {obstacle}")
-
     origin = Origin(_name(recipes[0]))
     if isinstance(env, str) and not wrappers and not isinstance(env_kwargs, list | tuple):
         origin = Origin(origin.name, env, recipes[0].kwargs)
+    return Plan(recipes, info, origin, workers, native, step_timeout, restarts).build(seeds)
 
-    def build(recipes: list[Recipe], seeds: list[int | None]) -> Pool:
-        share = min(workers, len(recipes))
-        backend: Backend
-        if native is not False and not obstacle:
-            backend = NativeBackend(recipes, share)
-        elif share > 0:
-            backend = WorkerBackend(
-                recipes,
-                info,
-                workers=share,
-                seed=seeds[0],
-                step_timeout=step_timeout,
-                restarts=restarts,
+
+@dataclass(frozen=True)
+class Plan:
+    """`make`'s arguments, checked, from which any process can build such a pool."""
+
+    recipes: list[Recipe]
+    info: dict[str, Space]
+    origin: Origin
+    workers: int | None
+    native: bool | None
+    step_timeout: float | None
+    restarts: int
+    attributes: dict[tuple[int, str], Any] = field(default_factory=dict)
+
+    @property
+    def has_instances(self) -> bool:
+        return any(isinstance(recipe.source, gymnasium.Env) for recipe in self.recipes)
+
+    @property
+    def supervised(self) -> bool:
+        return self.step_timeout is not None or self.restarts > 0
+
+    def resized(self, count: int) -> "Plan":
+        """Envs that differ from one another are all kept, so that the pool is the same mix."""
+        alike = not self.attributes and all(r is self.recipes[0] for r in self.recipes)
+        return replace(self, recipes=self.recipes[:1] * count) if alike else self
+
+    def build(self, seed: seeding.Seed) -> Pool:
+        seeds = seeding.env_seeds(seed, len(self.recipes))
+        pool = Pool(self._backend(seeds[0]), seeds, self.origin, self.info, self)
+        for (index, name), value in self.attributes.items():
+            pool.set_attr(name, value, [index])
+        return pool
+
+    def _backend(self, seed: int | None) -> Backend:
+        workers = self.workers
+        if workers is None:
+            workers = 0 if self.has_instances and not self.supervised else limits.usable_cores()
+        workers = min(workers, len(self.recipes))
+        if any(isinstance(recipe.source, CompiledEnv) for recipe in self.recipes):
+            for name, given in {
+                "wrappers": self.recipes[0].wrappers,
+                "info_keys": self.info,
+                "step_timeout or restarts": self.supervised,
+                "native=False": self.native is False,
+            }.items():
+                if given:
+                    raise ValueError(f"{name} needs a Python env, but env is written in C++")
+            return CompiledBackend(self.recipes, workers)
+        obstacle = "info_keys needs the Python env" if self.info else why_no_twin(self.recipes)
+        if self.native and obstacle:
+            raise ValueError(f"native is True, but the env cannot run as a C++ twin: {obstacle}")
+        if self.native is not False and not obstacle:
+            return TwinBackend(self.recipes, workers)
+        if workers > 0:
+            return WorkerBackend(
+                self.recipes,
+                self.info,
+                workers=workers,
+                seed=seed,
+                step_timeout=self.step_timeout,
+                restarts=self.restarts,
             )
-        elif supervised:
+        if self.supervised:
             raise ValueError("step_timeout and restarts need worker processes, but workers is 0")
-        else:
-            backend = InProcessBackend(recipes, info)
-        return Pool(backend, seeds, origin, None if is_instance else rebuild)
+        return InProcessBackend(self.recipes, self.info)
 
-    def rebuild(size: int, seed: int | None) -> Pool:
-        # Envs that differ from one another are all kept, so that the new pool is the same mix.
-        alike = recipes[:1] * size if all(r is recipes[0] for r in recipes) else recipes
-        return build(alike, seeding.env_seeds(seed, len(alike)))
 
-    return build(recipes, seeds)
+def make_for_training(env: Any, num_envs: int | None, **options: Any) -> Pool:
+    """As `make`, but an action mask that the envs give in their info is brought through."""
+    with contextlib.ExitStack() as closing:
+        pool = closing.enter_context(make(env, num_envs, **options))
+        if not pool._omits_a_mask:
+            closing.pop_all()
+            return pool
+        if pool._plan and pool._plan.has_instances and not pool.workers:
+            # Closing this pool would close the very envs that the next one is to step.
+            pool._close.detach()
+    return make(env, num_envs, info_keys=[masks.KEY], **options)
 
 
 def _count(env: Any, num_envs: int | None, env_kwargs: Any) -> int:
@@ -139,24 +193,36 @@ def _recipes(env: Any, count: int, env_kwargs: Any, wrappers: Sequence[Wrapper])
         return Recipe(source, dict(kwargs or {}), tuple(wrappers))
 
     many_envs, many_kwargs = isinstance(env, list | tuple), isinstance(env_kwargs, list | tuple)
-    sources = [_source(each) for each in env] if many_envs else [_source(env)] * count
+    sources = [source_of(each) for each in env] if many_envs else [source_of(env)] * count
     if not many_envs and not many_kwargs:
         return [recipe(sources[0], env_kwargs)] * count
     return list(map(recipe, sources, env_kwargs if many_kwargs else [env_kwargs] * count))
 
 
-def _source(env: Any) -> Any:
+def source_of(env: Any) -> Any:
+    """What a recipe is built from."""
+    if isinstance(env, str) and env.endswith(compiling.SUFFIXES):
+        return compiling.compile(env)
     if isinstance(env, str):
         return resolve(env)
     if isinstance(env, EnvSpec):
         return portable(env)
-    if isinstance(env, gymnasium.Env) or callable(env):
+    if isinstance(env, gymnasium.Env | CompiledEnv) or callable(env):
         return env
     raise TypeError(f"env is {env!r}, expected an id, a factory, an env or a vector env")
 
 
 def _name(recipe: Recipe) -> str:
     source = recipe.source
+    if isinstance(source, CompiledEnv):
+        return source.type.id
     if isinstance(source, gymnasium.Env):
         return source.spec.id if source.spec else type(source.unwrapped).__name__
     return source.id if isinstance(source, EnvSpec) else getattr(source, "__name__", "env")
+
+
+def name_of(env: Any) -> str:
+    """What a preset for whatever `make` or `train` takes would be called."""
+    if isinstance(env, str):
+        return compiling.compile(env).type.id if env.endswith(compiling.SUFFIXES) else env
+    return env.name if isinstance(env, Pool) else _name(Recipe(env, {}, ()))

@@ -1,98 +1,56 @@
-"""The C++ twins of Gymnasium's classic-control envs."""
+"""Envs that run in C++."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
 
 from rlcore import _core, checks, limits, seeding
 from rlcore.envs import access
 from rlcore.envs.backend import Backend
+from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.recipe import Recipe
 from rlcore.envs.step import step_format
 from rlcore.spec import Space, Spec
 
-# Each twin's original, and the parameter that each of its constructor's keywords sets.
-_TWINS = {
-    "Acrobot-v1": ("acrobot:AcrobotEnv", {}),
-    "CartPole-v1": ("cartpole:CartPoleEnv", {"sutton_barto_reward": "_sutton_barto_reward"}),
-    "MountainCar-v0": ("mountain_car:MountainCarEnv", {"goal_velocity": "goal_velocity"}),
-    "MountainCarContinuous-v0": (
-        "continuous_mountain_car:Continuous_MountainCarEnv",
-        {"goal_velocity": "goal_velocity"},
-    ),
-    "Pendulum-v1": ("pendulum:PendulumEnv", {"g": "g"}),
-}
-# Past this an angle loses accuracy in the twins' sine and cosine.
-_LARGEST_VALUE = 1e6
-_LONGEST_EPISODE = 2**31 - 1
-_BYTES_PER_ENV = 400
-_PROGRESS = ("state", "rng", "steps_left")
-
-
-def why_no_twin(recipes: Sequence[Recipe]) -> str | None:
-    """What keeps these envs from running natively, if anything."""
-    spec = recipes[0].source
-    if not isinstance(spec, EnvSpec) or spec.id not in _TWINS:
-        return f"only {', '.join(_TWINS)} have one"
-    original, keywords = _TWINS[spec.id]
-    if (
-        spec.entry_point != f"gymnasium.envs.classic_control.{original}"
-        or spec.max_episode_steps != _core.builtin_envs[spec.id].time_limit
-        or spec.kwargs
-        or spec.additional_wrappers
-    ):
-        return f"{spec.id} has been registered anew"
-    for recipe in {id(recipe): recipe for recipe in recipes}.values():
-        if recipe.source is not spec:
-            return "the envs differ"
-        if recipe.wrappers:
-            return "it has wrappers"
-        for keyword, value in recipe.kwargs.items():
-            if keyword == "max_episode_steps":
-                supported = isinstance(value, int) and 0 < value <= _LONGEST_EPISODE
-            else:
-                supported = keyword in keywords and _is_setting(value)
-            if not supported and (keyword, value) != ("render_mode", None):
-                return f"the twin lacks {keyword}={value!r}"
-    return None
+LONGEST_EPISODE = 2**31 - 1
+_BYTES_PER_ENV, _COPIES_OF_OBS = 400, 6
+_PROGRESS = ("state", "rng", "steps_left", "objects")
 
 
 class NativeBackend(Backend):
-    core: _core.NativePool
+    """`keywords` gives the parameter that each of the recipes' keywords sets."""
 
-    def __init__(self, recipes: Sequence[Recipe], workers: int) -> None:
-        assert isinstance(recipes[0].source, EnvSpec)
-        self._env_spec = recipes[0].source
-        self._type = _core.builtin_envs[self._env_spec.id]
-        self._parameters = list(self._type.parameters)
-        limits.require_memory(f"a pool of {len(recipes):,} envs", len(recipes) * _BYTES_PER_ENV)
-        self.workers = workers
-        self.spec = Spec(
-            spaces.Box(self._type.obs_low, self._type.obs_high),
-            _action_space(self._type),
-            len(recipes),
-        )
+    core: _core.NativePool
+    _largest_value = math.inf
+
+    def __init__(
+        self,
+        kind: _core.EnvType,
+        keywords: Mapping[str, str],
+        recipes: Sequence[Recipe],
+        workers: int,
+    ) -> None:
+        self._type, self._parameters, self.workers = kind, list(kind.parameters), workers
+        self.spec = Spec(_observation_space(kind), _action_space(kind), len(recipes))
+        each = _BYTES_PER_ENV + kind.object_bytes + _COPIES_OF_OBS * kind.obs_bytes
+        limits.require_memory(f"a pool of {len(recipes):,} envs", len(recipes) * each)
         self.format = step_format(self.spec, {})
-        time_limits = [r.kwargs.get("max_episode_steps", self._type.time_limit) for r in recipes]
-        self.core = _core.NativePool(self._type, time_limits, workers)
-        for keyword, name in _TWINS[self._type.id][1].items():
-            values = [r.kwargs.get(keyword, self._type.parameters[name]) for r in recipes]
+        time_limits = [r.kwargs.get("max_episode_steps", kind.time_limit) for r in recipes]
+        self.core = _core.NativePool(kind, time_limits, workers)
+        for keyword, name in keywords.items():
+            values = [r.kwargs.get(keyword, kind.parameters[name]) for r in recipes]
             self.core.set_parameter(range(len(recipes)), self._parameters.index(name), values)
         self._fallback_seeds = seeding.env_seeds(seeding.derive(None, "envs"), len(recipes))
 
     def check_options(self, options: dict[str, Any]) -> None:
         for name, value in options.items():
+            if not self._type.reset_options:
+                raise ValueError(f"options has {name!r}, but {self._type.id} takes none")
             checks.one_of("reset option", name, self._type.reset_options)
-            checks.number(f"options[{name!r}]", value, -_LARGEST_VALUE, _LARGEST_VALUE)
-        values = self._type.reset_options | options
-        if values.get("low", -math.inf) > values.get("high", math.inf):
-            raise ValueError(f"options give low {values['low']}, above high {values['high']}")
+            checks.number(f"options[{name!r}]", value, -self._largest_value, self._largest_value)
 
     def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> None:
         chosen = [self._fallback_seeds[i] if seed is None else seed for i, seed in seeds.items()]
@@ -102,62 +60,78 @@ class NativeBackend(Backend):
         for index in seeds:
             self._fallback_seeds[index] = None
 
-    def apply(self, ids: list[int], function: Callable[..., Any], *args: Any) -> list[Any]:
-        if args[0] in ("np_random", "np_random_seed", "_elapsed_steps", "_max_episode_steps"):
-            raise AttributeError(f"a native env does not show {args[0]!r}; pass native=False")
-        results = []
-        for index in ids:
-            original: Any = self._stand_in.unwrapped
-            original.state = self.core.state(index)
-            for position, name in enumerate(self._parameters):
-                setattr(original, name, self.core.parameter(index, position))
-            results.append(access.apply(self._stand_in, index, function, args))
-        return results
-
-    def set_attr(self, ids: list[int], name: str, value: Any) -> None:
-        if name == "state":
-            state = np.asarray(value, np.float64)
-            if state.shape != (self._type.state_size,) or not all(map(_is_setting, state.tolist())):
-                raise ValueError(
-                    f"state is {value!r}, expected {self._type.state_size} numbers within 1e6"
-                )
-            for index in ids:
-                self.core.set_state(index, state.tolist())
-        elif name in self._parameters:
-            if not _is_setting(value):
-                raise ValueError(f"{name} is {value!r}, expected a number within 1e6")
-            self.core.set_parameter(ids, self._parameters.index(name), [value] * len(ids))
-        else:
-            raise AttributeError(
-                f"the native {self._type.id} cannot set {name!r}, only state, "
-                f"{', '.join(self._parameters)}; for others pass native=False"
-            )
-
     def snapshot(self) -> dict[str, Any]:
         return dict(zip(_PROGRESS, self.core.snapshot(), strict=True))
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self.core.restore(*(snapshot[name] for name in _PROGRESS))
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        self.core.restore(*map(snapshot.get, _PROGRESS))
+        return True
+
+    def _set_parameter(self, ids: list[int], name: str, value: Any) -> None:
+        self.core.set_parameter(ids, self._parameters.index(name), [value] * len(ids))
+
+
+class CompiledBackend(NativeBackend):
+    """A user's env, whose parameters are its keywords and its only attributes."""
+
+    def __init__(self, recipes: Sequence[Recipe], workers: int) -> None:
+        env = recipes[0].source
+        assert isinstance(env, CompiledEnv)
+        for recipe in {id(recipe): recipe for recipe in recipes}.values():
+            if getattr(recipe.source, "fingerprint", None) != env.fingerprint:
+                raise ValueError("a pool with a C++ env can hold no other kind of env")
+            for keyword, value in recipe.kwargs.items():
+                checks.one_of(
+                    f"keyword of {env.type.id}:",
+                    keyword,
+                    [*env.type.parameters, "max_episode_steps"],
+                )
+                if keyword == "max_episode_steps":
+                    checks.integer(keyword, value, 1, LONGEST_EPISODE)
+                else:
+                    _check_parameter(keyword, value)
+        self._fingerprint = env.fingerprint
+        super().__init__(env.type, {name: name for name in env.type.parameters}, recipes, workers)
+
+    def apply(self, ids: list[int], function: Callable[..., Any], *args: Any) -> list[Any]:
+        if function is not access.get_attr or args[0] not in self._parameters:
+            raise self._lacks(args[0])
+        return [self.core.parameter(index, self._parameters.index(args[0])) for index in ids]
+
+    def set_attr(self, ids: list[int], name: str, value: Any) -> None:
+        if name not in self._parameters:
+            raise self._lacks(name)
+        _check_parameter(name, value)
+        self._set_parameter(ids, name, value)
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"library": self._fingerprint}
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        # Another build may lay its state out differently.
+        return snapshot.get("library") == self._fingerprint and super().restore(snapshot)
 
     def close(self) -> None:
-        if "_stand_in" in vars(self):
-            self._stand_in.close()
+        pass
 
-    @functools.cached_property
-    def _stand_in(self) -> access.Env:
-        """A Python original, which is given a twin's state in order to draw it or answer for it."""
-        env = gymnasium.make(self._env_spec, render_mode="rgb_array")
-        env.reset(seed=0)
-        return env
+    def _lacks(self, name: str) -> AttributeError:
+        has = ", ".join(self._parameters) or "none"
+        return AttributeError(f"{self._type.id} has no {name!r}, only its parameters: {has}")
 
 
-def _is_setting(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating) and bool(
-        abs(float(value)) <= _LARGEST_VALUE
-    )
+def _check_parameter(name: str, value: Any) -> None:
+    checks.number(name, float(value) if isinstance(value, bool) else value, -math.inf)
+
+
+def _observation_space(kind: _core.EnvType) -> Space:
+    dtype, shape = np.uint8 if kind.obs_is_uint8 else np.float32, tuple(kind.obs_shape)
+    low, high = (np.resize(bound, shape) for bound in (kind.obs_low, kind.obs_high))
+    if kind.obs_is_uint8:
+        low, high = low.clip(0, 255), high.clip(0, 255)
+    return spaces.Box(low.astype(dtype), high.astype(dtype), shape, dtype)
 
 
 def _action_space(kind: _core.EnvType) -> Space:
     if kind.discrete_actions:
         return spaces.Discrete(kind.discrete_actions)
-    return spaces.Box(-kind.action_bound, kind.action_bound, (1,))
+    return spaces.Box(kind.action_low, kind.action_high)

@@ -1,19 +1,26 @@
 """The one interface to a pool of envs."""
 
+import dataclasses
+import functools
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
+from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlcore import _core, checks, seeding
+from rlcore import _core, checks, masks, seeding
 from rlcore.envs import access
 from rlcore.envs.backend import Backend
 from rlcore.envs.native import NativeBackend
-from rlcore.envs.step import Step
+from rlcore.envs.step import Step, with_mask_space
 from rlcore.errors import Error
 from rlcore.nest import Nest
+from rlcore.spec import Space
+
+if TYPE_CHECKING:
+    from rlcore.envs.making import Plan
 
 Ids: TypeAlias = Sequence[int] | NDArray[Any] | None
 
@@ -38,7 +45,8 @@ class Pool:
         backend: Backend,
         seeds: list[int | None],
         origin: Origin,
-        rebuild: Callable[[int, int | None], "Pool"] | None,
+        info: Mapping[str, Space],
+        plan: "Plan | None",
     ) -> None:
         self.spec = backend.spec
         self.num_envs = backend.spec.num_envs
@@ -53,7 +61,8 @@ class Pool:
         )
         self._seed = seeds[0]
         self._unused_seeds = seeds
-        self._rebuild = rebuild
+        self._info = with_mask_space(info, self.spec.action_space)
+        self._plan = plan
         self._attributes: dict[tuple[int, str], Any] = {}
         self._collectors: weakref.WeakSet[Any] = weakref.WeakSet()
         self._close = weakref.finalize(self, backend.close)
@@ -149,19 +158,34 @@ class Pool:
         sizes = f"num_envs={self.num_envs}, workers={self.workers}"
         return f"Pool({self.name!r}, {sizes}, native={self.native})"
 
-    def _seed_if_unseeded(self, seed: int) -> None:
-        """Lets a run's one seed cover a pool that was made without any."""
-        if self._seed is None:
-            self._unused_seeds = seeding.env_seeds(seed, self.num_envs)
+    def _seed_next_reset(self, seed: int) -> None:
+        self._unused_seeds = seeding.env_seeds(seed, self.num_envs)
 
     def _sibling(self, num_envs: int, seed: int | None) -> "Pool | None":
         """Another pool of the same envs, or None if this one was given ready-made envs."""
-        if self._rebuild is None:
+        plan = self._plan_for_more()
+        return None if plan is None else plan.resized(num_envs).build(seed)
+
+    def _plan_for_more(self) -> "Plan | None":
+        if self._plan is None or self._plan.has_instances:
             return None
-        pool = self._rebuild(self.num_envs if self._attributes else num_envs, seed)
-        for (index, name), value in self._attributes.items():
-            pool.set_attr(name, value, [index])
-        return pool
+        return dataclasses.replace(self._plan, attributes=dict(self._attributes))
+
+    @functools.cached_property
+    def _omits_a_mask(self) -> bool:
+        """Whether the envs give an action mask in their info alone, and it does not travel.
+
+        Finding out takes a reset of one env, so the pool must be reset afterwards.
+        """
+        if (
+            self.native
+            or self._plan is None
+            or not isinstance(self.spec.action_space, spaces.Discrete)
+            or masks.KEY in self._info
+            or masks.in_observation(self.spec)
+        ):
+            return False
+        return bool(self._apply([0], access.reset_gives, masks.KEY, self._unused_seeds[0])[0])
 
     def _parts(self) -> tuple[Backend, _core.Stepper]:
         if self._open is None:

@@ -11,6 +11,7 @@ from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
 from rlcore.envs.access import Env, blaming
+from rlcore.envs.compiling import CompiledEnv
 from rlcore.spec import Spec
 
 Wrapper: TypeAlias = Callable[[Env], Env]
@@ -18,7 +19,7 @@ Wrapper: TypeAlias = Callable[[Env], Env]
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    source: EnvSpec | Callable[..., Env] | Env
+    source: EnvSpec | Callable[..., Env] | Env | CompiledEnv
     kwargs: dict[str, Any]
     wrappers: tuple[Wrapper, ...]
 
@@ -29,6 +30,7 @@ class Recipe:
             elif isinstance(self.source, gymnasium.Env):
                 env = self.source
             else:
+                assert callable(self.source)
                 env = self.source(**self.kwargs)
             for wrapper in self.wrappers:
                 env = wrapper(env)

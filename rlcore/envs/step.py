@@ -8,11 +8,13 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlcore import _core
+from rlcore import _core, masks
 from rlcore.nest import Nest
 from rlcore.spec import Space, Spec, action_layout, core_layout, obs_layout
 
 InfoKeys: TypeAlias = Iterable[str] | Mapping[str, Space]
+
+_NUMBER: Space = spaces.Box(-np.inf, np.inf, (), np.float64)
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -45,9 +47,8 @@ def info_spaces(info_keys: InfoKeys) -> dict[str, Space]:
         raise TypeError(
             f"info_keys is {info_keys!r}, expected a list of names such as [{info_keys!r}]"
         )
-    number: Space = spaces.Box(-np.inf, np.inf, (), np.float64)
     declared = (
-        dict(info_keys) if isinstance(info_keys, Mapping) else dict.fromkeys(info_keys, number)
+        dict(info_keys) if isinstance(info_keys, Mapping) else dict.fromkeys(info_keys, _NUMBER)
     )
     for key, space in declared.items():
         if not isinstance(key, str) or f"_{key}" in declared:
@@ -57,13 +58,20 @@ def info_spaces(info_keys: InfoKeys) -> dict[str, Space]:
     return declared
 
 
+def with_mask_space(info: Mapping[str, Space], action_space: Space) -> dict[str, Space]:
+    """The bare name "action_mask" stands for a flag per action, once those are known."""
+    if info.get(masks.KEY) == _NUMBER and isinstance(action_space, spaces.Discrete):
+        return {**info, masks.KEY: spaces.MultiBinary(int(action_space.n))}
+    return dict(info)
+
+
 def step_format(
     spec: Spec, info: Mapping[str, Space], can_restart: bool = False
 ) -> _core.StepFormat:
     """How the extension lays out and builds this pool's steps."""
     present = spaces.Box(0, 1, (), np.bool_)  # type: ignore[arg-type]
     columns: dict[str, Space] = {}
-    for key, space in info.items():
+    for key, space in with_mask_space(info, spec.action_space).items():
         # A Box of the same form, because the zeros that stand for no value may be outside it.
         columns[key] = spaces.Box(0, 1, space.shape, space.dtype)  # type: ignore[arg-type]
         columns[f"_{key}"] = present

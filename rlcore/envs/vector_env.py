@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rlcore import _core
 from rlcore.envs import access
 from rlcore.envs.backend import Backend
-from rlcore.envs.step import step_format
+from rlcore.envs.step import step_format, with_mask_space
 from rlcore.errors import Error
 from rlcore.nest import Nest, map_leaves, put, take
 from rlcore.spec import Space, Spec
@@ -57,7 +57,7 @@ class _SameStep:
     """Steps a vector env so that an episode's end gives both its last and its next obs."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any], info: Mapping[str, Space]) -> None:
-        self._env, self._info = env, info
+        self._env, self._info = env, with_mask_space(info, env.single_action_space)
         # The attribute comes first, because metadata can be shared between instances.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))

@@ -1,26 +1,20 @@
 """The program that a worker process runs."""
 
 import copy
-import faulthandler
 import os
 import pickle
-import random
 import signal
-import sys
 import time
 import traceback
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any
 
 import cloudpickle
-import gymnasium
-import numpy as np
 
 from rlcore import _core
-from rlcore.envs import access
+from rlcore.envs import access, interpreter
 from rlcore.envs.recipe import spaces_of
 from rlcore.envs.step import step_format
 from rlcore.errors import EnvError
@@ -37,17 +31,17 @@ class Worker:
 
     def build(self, recipes: dict[int, bytes], registry: list[bytes], seed: int) -> list[Any]:
         """Make the envs, and describe each."""
-        _register(registry)
+        interpreter.register(registry)
         described = []
         for index in self._entering(recipes):
             with access.blaming(index, "loading it in a worker"):
                 recipe = pickle.loads(recipes[index])
             if not self._envs:
-                _seed_globals(seed)
+                interpreter.seed_globals(seed)
             env = self._envs[index] = recipe.build(index)
             described.append((spaces_of(env, index), access.reports_episodes(env)))
         # Again, since a constructor may have been the first to import torch.
-        _seed_globals(seed + 1)
+        interpreter.seed_globals(seed + 1)
         return described
 
     def join(self, spec: Spec, info: dict[str, Space], rows_descriptor: int) -> None:
@@ -99,14 +93,7 @@ class Worker:
 def main(
     parent: int, socket: int, signals_descriptor: int, envs: int, workers: int, index: int
 ) -> None:
-    _core.die_with_parent(parent)
-    faulthandler.enable()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # A handler, since ignoring a signal would pass on to programs that an env starts.
-        signal.signal(number, lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: _leave_worker(connection))
-    os.set_inheritable(socket, False)
-    connection = Connection(socket)
+    connection = interpreter.serve_parent(parent, socket)
     signals = _core.Switchboard(envs, workers, signals_descriptor)
     os.close(signals_descriptor)
     worker = Worker(signals, index)
@@ -142,30 +129,3 @@ def _serve(worker: Worker, connection: Connection, signals: _core.Switchboard, i
         except BaseException as error:
             reply = pickle.dumps(("error", worker.describe(error)))
         connection.send_bytes(reply)
-
-
-def _leave_worker(connection: Connection) -> None:
-    """In a child that an env forked: hold nothing of the pool's, and heed signals as usual."""
-    connection.close()
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-def _register(registry: list[bytes]) -> None:
-    """Take over the ids that the user's program registered, which a factory may ask for."""
-    # A package that registered its ids there does so here again when it is imported.
-    warnings.filterwarnings("ignore", message=".*Overriding environment")
-    for pickled in registry:
-        try:
-            spec = pickle.loads(pickled)
-        except Exception:
-            # It may be an env that this pool never uses. If not, its id is reported as unknown.
-            continue
-        gymnasium.registry[spec.id] = spec
-
-
-def _seed_globals(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed % 2**63)

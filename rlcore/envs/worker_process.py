@@ -3,11 +3,8 @@
 import contextlib
 import copy
 import logging
-import os
 import pickle
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Pipe
@@ -17,29 +14,11 @@ from typing import Any
 import cloudpickle
 
 from rlcore import _core
+from rlcore.envs import interpreter
 from rlcore.errors import EnvError
 
 _log = logging.getLogger("rlcore")
 
-_ONE_MATHS_THREAD = {
-    f"{library}_THREADS": "1"
-    for library in (
-        "OMP_NUM",
-        "MKL_NUM",
-        "OPENBLAS_NUM",
-        "NUMEXPR_NUM",
-        "NUMBA_NUM",
-        "VECLIB_MAXIMUM",
-    )
-}
-# Not multiprocessing's start methods, which would run the user's script again or copy its threads.
-_PROGRAM = """\
-import sys
-numbers, sys.path[:] = map(int, sys.argv[1].split()), sys.argv[2:]
-del sys.argv[1:]
-from rlcore.envs.worker_main import main
-main(*numbers)
-"""
 _LONG_WAIT_SECONDS = 10.0
 
 
@@ -56,14 +35,9 @@ class WorkerProcess:
         signals.clear(index)
         self.connection, theirs = Pipe()
         with theirs:
-            numbers = (os.getpid(), theirs.fileno(), signals.descriptor, envs, workers, index)
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, " ".join(map(str, numbers)), *map(str, sys.path)],
-                stdin=subprocess.DEVNULL,
-                env=os.environ | _ONE_MATHS_THREAD,
-                pass_fds=(theirs.fileno(), signals.descriptor),
-                # Keeps the terminal's Ctrl-C away, and lets one signal end the envs' children too.
-                process_group=0,
+            descriptors = theirs.fileno(), signals.descriptor
+            self._process = interpreter.start(
+                "rlcore.envs.worker_main", descriptors, envs, workers, index
             )
 
     def send(self, command: str, *args: Any, descriptor: int | None = None) -> None:
@@ -98,7 +72,7 @@ class WorkerProcess:
         if self._loss is None:
             self._read_messages()
         if self._loss is None and (status := self._process.poll()) is not None:
-            self._lose(_describe_exit(status))
+            self._lose(f"its worker {interpreter.describe_exit(status)}")
         if self._loss is None:
             self._watch_activity(step_timeout)
         # A new one each time, since one that has been raised keeps the caller's frames alive.
@@ -118,8 +92,7 @@ class WorkerProcess:
         """End the worker and whatever it started. Safe to repeat."""
         if self.connection.closed:
             return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        interpreter.kill(self._process)
         self.connection.close()
         self.wait_for_exit(5)
 
@@ -167,19 +140,8 @@ class WorkerProcess:
             yield
         except (EOFError, OSError):
             self.wait_for_exit(0.5)
-            self._lose(_describe_exit(self._process.returncode))
+            self._lose(f"its worker {interpreter.describe_exit(self._process.returncode)}")
         except BaseException:
             # Nothing after half a message could be understood.
             self._lose("its worker was stopped, because a message to or from it was interrupted")
             raise
-
-
-def _describe_exit(status: int | None) -> str:
-    if status is None:
-        return "its worker closed its connection"
-    if status >= 0:
-        return f"its worker exited with status {status}"
-    name = {number.value: number.name for number in signal.Signals}.get(
-        -status, f"signal {-status}"
-    )
-    return f"its worker was killed by {name} ({signal.strsignal(-status)})"

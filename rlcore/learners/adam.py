@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from rlcore import _core, kernels
+from rlcore import _core, kernels, ranks
 
 _BETA1, _BETA2 = 0.9, 0.999
 
@@ -59,8 +59,12 @@ class Adam(nn.Module):
         trained = list(itertools.compress(self._trained, live))
         if not trained:
             return
-        found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
+        with torch.autocast(loss.device.type, enabled=False):
+            found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
         gradients = [next(found) if p.requires_grad else torch.zeros_like(p) for p in self._trained]
+        if ranks.count() > 1:
+            shared = ranks.mean(torch.cat([each.reshape(-1) for each in gradients]))
+            gradients = list(shared.split(self._sizes))
         native = kernels.kernel_for(self, self.native, live, *(p.data_ptr() for p in self._trained))
         if native is not None:
             native.step([kernels.array(each) for each in gradients])

@@ -1,5 +1,6 @@
 """A learner made of `rlcore.compose`'s pieces."""
 
+import math
 from collections import defaultdict
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from rlcore.batch import Batch
 from rlcore.compose import Plan
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
-from rlcore.nets.inputs import EncoderFactory
+from rlcore.nets.encoders import EncoderFactory
 
 
 class Composed(base.Learner):
@@ -47,7 +48,10 @@ class Composed(base.Learner):
             for updater in (trainee.updater for trainee in plan.trainees)
         )
 
-    def _update(self, batch: Batch) -> base.Update:
+    def _turn(self, batch: Batch) -> base.Turn:
+        return base.Turn(None, self._orders(math.prod(batch.shape)))
+
+    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
         plan = self._plan
         with torch.no_grad():
             prepared = plan.prepare(self._fields(batch, plan.prepare.fields), self)
@@ -59,9 +63,7 @@ class Composed(base.Learner):
         ).flatten()
 
         metrics: dict[str, list[Tensor]] = defaultdict(list)
-        for minibatch in self._minibatches(
-            dict(rows.items()), len(rows), getattr(self.config, "epochs", 1)
-        ):
+        for minibatch in self._minibatches(dict(rows.items()), turn.drawn):
             for trainee, optimizer in zip(plan.trainees, self._optimizers, strict=True):
                 values = trainee.chain(minibatch, self)
                 losses = {name: values[name].mean() for name in trainee.loss.weights}

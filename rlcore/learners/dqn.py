@@ -1,75 +1,93 @@
 """Deep Q-learning, with double targets, a dueling head, n-step returns and prioritized replay."""
 
-import copy
-
 import torch
-from gymnasium import spaces
 from torch import Tensor
+from torch.nn import functional
 
 from rlcore.batch import Batch
 from rlcore.configs import DQNConfig
 from rlcore.learners import base, fused
 from rlcore.learners.adam import Adam
+from rlcore.learners.targets import follow, target_of
 from rlcore.nest import Nest
-from rlcore.nets.inputs import EncoderFactory
+from rlcore.nets.encoders import EncoderFactory
+from rlcore.ops import categorical_projection
 from rlcore.policies import EpsilonGreedyPolicy
+from rlcore.policies.base import restrict
 
 
 class DQN(base.Learner):
-    """For Discrete actions. `update` takes a sample of replay; its priorities are |TD error|."""
+    """For Discrete actions. `update` takes a sample of replay.
+
+    Its priorities are |TD error|, or with `atoms` the divergence from the target distribution.
+    """
 
     Config = DQNConfig
     config: DQNConfig
     policy: EpsilonGreedyPolicy
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        spec, config = self.spec, self.config
-        if not isinstance(spec.action_space, spaces.Discrete):
-            raise ValueError(f"the action space is {spec.action_space}; DQN takes a Discrete")
-        outputs = int(spec.action_space.n) + config.dueling
-        network = self.network(outputs, net)
+        config = self.config
+        network = self.network((self._choices() + config.dueling) * (config.atoms or 1), net)
         self.policy = EpsilonGreedyPolicy(
-            spec,
+            self.spec,
             network,
             normalize=config.normalize_obs,
             seed=seed,
             epsilon=config.epsilon_end,
             hold=config.hold,
+            spread=config.epsilon_spread or 0,
+            support=torch.linspace(config.v_min, config.v_max, config.atoms)
+            if config.atoms
+            else None,
         )
-        self.target = copy.deepcopy(network).requires_grad_(False)
+        self.target = target_of(network)
         self.optimizer = Adam(network.parameters(), config.lr, config.max_grad_norm, eps=1e-8)
 
     def action_values(self, obs: Nest) -> Tensor:
         """[B, actions] for raw observations, given as tensors."""
         return self.policy.action_values(self.policy.network(self.policy.inputs(obs)))
 
-    def _update(self, batch: Batch) -> base.Update:
+    def _turn(self, batch: Batch) -> base.Turn:
+        return base.Turn(self.config.tau > 0 or self.updates % self.config.target_period == 0)
+
+    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
         update = fused.dqn_update(self, batch) or self._step(batch)
-        if self.updates % self.config.target_period == 0:
-            self.target.load_state_dict(self.policy.network.state_dict())
+        if turn.phase:
+            follow(self.target, self.policy.network, self.config.tau or 1.0)
         return update
 
     def _step(self, batch: Batch) -> base.Update:
         config, policy = self.config, self.policy
-        obs, action, reward, next_obs, discount, weight = self._tensors(
-            batch, "obs", "action", "reward", "next_obs", "discount", "weight"
+        inputs, next_inputs = self._transition_inputs(batch)
+        action, reward, discount, weight = self._tensors(
+            batch, "action", "reward", "discount", "weight"
         )
-        policy.inputs.update(obs)
         with torch.no_grad():
-            next_inputs = policy.inputs(next_obs)
-            next_values = policy.action_values(self.target(next_inputs))
-            ranking = (
-                policy.network(next_inputs)[:, : policy.count] if config.double else next_values
-            )
-            target = (
-                reward + discount * next_values.gather(1, ranking.argmax(1, keepdim=True))[:, 0]
-            )
+            later = self.target(next_inputs)
+            ranking = policy._scores(policy.network(next_inputs) if config.double else later)
+            best = restrict(ranking, self._next_mask(batch)).argmax(1)
 
-        value = self.action_values(obs).gather(1, action.long()[:, None] - policy.start).view(-1)
-        loss = (
-            weight * torch.nn.functional.huber_loss(value, target.to(value.dtype), reduction="none")
-        ).mean()
+        output, action = policy.network(inputs), action.long() - policy.start
+        value = _of(policy.action_values(output), action)
+        if config.atoms:
+            next_probs = _of(policy.log_probs(later), best).exp()
+            target = categorical_projection(
+                next_probs, reward, discount, v_min=config.v_min, v_max=config.v_max
+            )
+            log_probs = _of(policy.log_probs(output), action)
+            errors = (torch.xlogy(target, target) - target * log_probs).sum(1)
+            priorities = errors.detach().clamp(min=0)
+        else:
+            target = reward + discount * _of(policy.action_values(later), best)
+            errors = functional.huber_loss(value, target.to(value.dtype), reduction="none")
+            priorities = (target - value.detach()).abs()
+        loss = (weight * errors).mean()
         self.optimizer.minimize(loss)
+        return base.Update(base.detached({"loss": loss, "value": value.mean()}), priorities)
 
-        value = value.detach()
-        return base.Update({"loss": loss.detach(), "value": value.mean()}, (target - value).abs())
+
+def _of(by_action: Tensor, action: Tensor) -> Tensor:
+    """Each row's entry for its action, from [B, actions, ...], in at least float32."""
+    index = action.view(-1, *[1] * (by_action.dim() - 1)).expand(-1, 1, *by_action.shape[2:])
+    return by_action.gather(1, index)[:, 0].to(torch.promote_types(by_action.dtype, torch.float32))

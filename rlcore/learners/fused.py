@@ -1,17 +1,19 @@
 """Native kernels that stand in for whole steps of the stock learners. Their torch forms are the
 oracles in the tests."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlcore import _core, kernels
+from rlcore import _core, kernels, ranks
 from rlcore.batch import Batch
-from rlcore.learners.base import Update
+from rlcore.learners.base import Learner, Update
 from rlcore.nest import Nest, leaves, take
 from rlcore.nets.inputs import to_tensors
+from rlcore.nets.networks import Network
 from rlcore.policies import GaussianPolicy
 
 if TYPE_CHECKING:
@@ -19,14 +21,17 @@ if TYPE_CHECKING:
     from rlcore.learners.ppo import PPO
     from rlcore.learners.sac import SAC
 
+_T = TypeVar("_T")
+
 _REPLAY_FIELDS = ("obs", "action", "reward", "next_obs", "discount", "weight")
 
 
-def ppo_epochs(learner: "PPO", inputs: Nest, columns: tuple[Tensor, ...]) -> Tensor | None:
+def ppo_epochs(learner: "PPO", rows: Nest, orders: Tensor) -> Tensor | None:
     """Every gradient step on a rollout, and each one's metrics; or None if torch has to do it."""
     config, policy = learner.config, learner.policy
 
     def build() -> _core.PpoSteps:
+        assert isinstance(policy.network, Network)
         log_std = kernels.view(policy.log_std) if isinstance(policy, GaussianPolicy) else None
         optimizer = learner.optimizer.native(learner.parameters())
         return _core.PpoSteps(
@@ -39,12 +44,12 @@ def ppo_epochs(learner: "PPO", inputs: Nest, columns: tuple[Tensor, ...]) -> Ten
             config.entropy_weight,
         )
 
-    steps = kernels.kernel_for(learner, build, config)
+    steps = None if "mask" in rows else _kernel(learner, build)
     if steps is None:
         return None
-    arrays = [kernels.array(each) for each in (policy.network.encoder(inputs), *columns)]
-    orders = (learner._shuffled(len(arrays[0])).numpy() for _ in range(config.epochs))
-    metrics = [steps.epoch(*arrays, order, config.batch_size) for order in orders]
+    columns = (rows[name] for name in ("draw", "log_prob", "advantage", "target"))
+    arrays = [kernels.array(each) for each in (policy.network.encoder(rows["inputs"]), *columns)]
+    metrics = [steps.epoch(*arrays, order, config.batch_size) for order in orders.numpy()]
     learner.optimizer.mark_changed()
     return torch.from_numpy(np.concatenate(metrics))
 
@@ -52,7 +57,7 @@ def ppo_epochs(learner: "PPO", inputs: Nest, columns: tuple[Tensor, ...]) -> Ten
 def successor_values(learner: "PPO", rollout: Batch, value: Tensor) -> Tensor | None:
     """V(next_obs) of every step, reusing V(obs) of the next step where that is the same."""
     arrays = all(type(leaf) is np.ndarray for leaf in leaves((rollout.obs, rollout.next_obs)))
-    if not (arrays and learner.critic.head.is_native()):
+    if not (arrays and isinstance(learner.critic, Network) and learner.critic.head.is_native()):
         return None
     differs = np.zeros(rollout.shape, np.bool_)
     differs[-1] = True
@@ -72,13 +77,14 @@ def dqn_update(learner: "DQN", batch: Batch) -> Update | None:
 
     def build() -> _core.DqnSteps:
         optimizer = learner.optimizer.native(policy.parameters())
+        assert isinstance(policy.network, Network)
         nets = policy.network.native(), learner.target.native()
         return _core.DqnSteps(
             *nets, policy.inputs.native(), optimizer, policy.start, policy.count, config.double
         )
 
     fields = _replay_arrays(batch, ("obs", "next_obs"))
-    steps = kernels.kernel_for(learner, build, config) if fields else None
+    steps = _kernel(learner, build) if fields and not (config.atoms or policy.needs_mask) else None
     if steps is None:
         return None
     result = steps.step(*fields)
@@ -93,6 +99,7 @@ def sac_update(learner: "SAC", batch: Batch, noise: Tensor) -> Update | None:
     def build() -> _core.SacSteps:
         acting = learner.actor_optimizer.native([*policy.parameters(), learner.log_temperature])
         judging = learner.critic_optimizer.native(learner.critics.parameters())
+        assert isinstance(policy.network, Network)
         nets = policy.network.native(), *learner.critics.native(), *learner.targets.native()
         arrays = tuple(map(kernels.view, (policy.centre, policy.radius, learner.log_temperature)))
         return _core.SacSteps(
@@ -100,13 +107,20 @@ def sac_update(learner: "SAC", batch: Batch, noise: Tensor) -> Update | None:
         )
 
     fields = _replay_arrays(batch, ("obs", "next_obs", "action"))
-    steps = kernels.kernel_for(learner, build, learner.config) if fields else None
+    steps = _kernel(learner, build) if fields else None
     if steps is None:
         return None
     result = steps.step(*fields, noise.numpy())
     learner.actor_optimizer.mark_changed()
     learner.critic_optimizer.mark_changed()
     return _as_update(result, ("critic_loss", "actor_loss", "entropy", "temperature"))
+
+
+def _kernel(learner: Learner, build: Callable[[], _T]) -> _T | None:
+    """A whole step leaves no moment for ranks to share gradients, and has no place for a memory."""
+    if ranks.count() > 1 or learner.policy.recurrent:
+        return None
+    return kernels.kernel_for(learner, build, learner.config)
 
 
 def _replay_arrays(batch: Batch, vectors: tuple[str, ...]) -> list[Any]:

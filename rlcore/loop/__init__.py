@@ -4,7 +4,7 @@ from rlcore.loop.collecting import Collect, Explore, Fetch, Roll, WarmUp
 from rlcore.loop.context import Context, OfflineContext, OnlineContext, per_iteration
 from rlcore.loop.engine import Stage, run
 from rlcore.loop.evaluating import Evaluate, Validate
-from rlcore.loop.learning import AnnealLearningRate, Learn
+from rlcore.loop.learning import AnnealLearningRate, Learn, Pretrain
 from rlcore.loop.logging import Log
 from rlcore.loop.metrics import Accuracy, MeanSquaredError, Metric
 from rlcore.loop.saving import Checkpoint, SavePolicy
@@ -25,6 +25,7 @@ __all__ = [
     "Metric",
     "OfflineContext",
     "OnlineContext",
+    "Pretrain",
     "Roll",
     "SavePolicy",
     "Stage",

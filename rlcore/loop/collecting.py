@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rlcore import checkpoint, checks, seeding
+from rlcore import checkpoint, checks, ranks, seeding
 from rlcore.batch import Batch
 from rlcore.collector import Collector
 from rlcore.loop.context import OfflineContext, OnlineContext
@@ -49,11 +49,10 @@ class WarmUp:
         start = time.perf_counter()
         if self.process is None:
             amount = {"steps": self.steps, "episodes": self.episodes}
-            ctx.env_steps += self.collector.collect(
-                **amount, random=self.random, tags=self.tags
-            ).steps
+            steps = self.collector.collect(**amount, random=self.random, tags=self.tags).steps
         else:
-            ctx.env_steps += self._collect_and_process(self.process)
+            steps = self._collect_and_process(self.process)
+        ctx.env_steps += steps * ranks.count()
         ctx.seconds_in["envs"] += time.perf_counter() - start
         self._done = True
 
@@ -133,14 +132,15 @@ class _Collecting:
             self.collector.buffer._restore(state["buffer"])
         if not self.collector.load_state_dict(state["collector"], seed=state["seed"]):
             _log.warning(
-                "Python envs cannot be restored: "
-                "open episodes were truncated, and the envs have fresh seeds"
+                "%s cannot be restored: "
+                "open episodes were truncated, and the envs have fresh seeds",
+                "envs of another build" if self.collector.envs.native else "Python envs",
             )
 
     def _count(self, ctx: OnlineContext, start: float) -> None:
         ctx.stats = stats = self.collector.stats
         assert stats is not None
-        ctx.env_steps = self._steps = ctx.env_steps + stats.steps
+        ctx.env_steps = self._steps = ctx.env_steps + stats.steps * ranks.count()
         ctx.episodes += len(stats.returns)
         ctx.seconds_in["policy"] += stats.policy_seconds
         ctx.seconds_in["envs"] += time.perf_counter() - start - stats.policy_seconds
@@ -193,7 +193,7 @@ class Fetch:
             raise ValueError("the dataset is empty, or smaller than when the run was checkpointed")
         # One ahead, so that an epoch is counted in the iteration that completes it.
         ctx.batch, self._upcoming = self._upcoming, next(self._batches, None)
-        ctx.rows += len(ctx.batch)
+        ctx.rows += len(ctx.batch) * ranks.count()
         self._position += 1
         if self._upcoming is None:
             self._batches, self._position = None, 0

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,12 +10,12 @@ from torch import nn
 
 from rlcore import checks, seeding
 from rlcore.envs import Pool
-from rlcore.evaluation import evaluate
 from rlcore.loop.context import Context, OfflineContext
 from rlcore.loop.metrics import Metric
+from rlcore.loop.together import evaluate_together
 from rlcore.nest import Nest
 from rlcore.nets.inputs import to_tensors
-from rlcore.policies import FeedForwardPolicy
+from rlcore.policies import NetworkPolicy
 
 _SHORTEST_GAP, _LONGEST_GAP, _GAP_DIVISOR = 2000, 50_000, 5
 
@@ -85,7 +85,7 @@ class Evaluate(_KeepsBest):
 
     def __init__(
         self,
-        policy: FeedForwardPolicy,
+        policy: NetworkPolicy,
         envs: Pool,
         *,
         every: int | None = None,
@@ -107,8 +107,8 @@ class Evaluate(_KeepsBest):
         seed = (
             None if self._seed is None else seeding.derive(self._seed, f"evaluation at {ctx.steps}")
         )
-        result = ctx.evaluation = ctx.last_evaluation = evaluate(
-            self._policy, self._envs, self._episodes, seed=seed
+        result = ctx.evaluation = ctx.last_evaluation = evaluate_together(
+            self._policy, self._envs, self._episodes, seed
         )
         ctx.scores["evaluation"] = result.mean
         if self._state["best"] is not None and result.mean < self._state["best"]:
@@ -124,6 +124,8 @@ class Validate(_KeepsBest):
         every: Epochs between scorings, or in an online run steps.
         stop_at: Stop once the score is this good.
         patience: Stop after this many scorings without a new best.
+        keep_best: False only reports the score, and leaves the choice of weights to another stage.
+        predict: From a batch's inputs to the outputs to score; by default the model itself.
     """
 
     def __init__(
@@ -135,6 +137,8 @@ class Validate(_KeepsBest):
         every: int = 1,
         stop_at: float | None = None,
         patience: int | None = None,
+        keep_best: bool = True,
+        predict: Callable[[Nest], torch.Tensor] | None = None,
     ) -> None:
         super().__init__(model)
         if isinstance(loader, Iterator):
@@ -143,6 +147,7 @@ class Validate(_KeepsBest):
         self._every = checks.integer("every", every)
         self._patience = None if patience is None else checks.integer("patience", patience)
         self._state |= {"misses": 0}
+        self._keep_best, self._predict = keep_best, predict or model
 
     @property
     def best(self) -> float | None:
@@ -165,7 +170,9 @@ class Validate(_KeepsBest):
         improved = self._metric.better(score, self.best)
         self._state["misses"] = 0 if improved else self._state["misses"] + 1
         self._stop_if_done(ctx, score)
-        return score if improved else None
+        if improved:
+            self._state["best"] = score
+        return score if improved and self._keep_best else None
 
     def _stop_if_done(self, ctx: Context, score: float | None) -> None:
         good = (
@@ -184,7 +191,7 @@ class Validate(_KeepsBest):
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             for inputs, labels in self._loader:
                 inputs, labels = to_tensors((inputs, labels), device)
-                scores.append(self._metric.score(self._model(inputs), labels))
+                scores.append(self._metric.score(self._predict(inputs), labels))
                 counts.append(len(labels))
         self._model.train(was_training)
         return self._metric.reduce(scores, counts)

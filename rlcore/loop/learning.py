@@ -1,14 +1,17 @@
 """The stages that update a learner."""
 
+import itertools
 import time
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
 
-from rlcore import checkpoint, checks
+from rlcore import checkpoint, checks, ranks
 from rlcore.learners import Learner
 from rlcore.loop.context import Context, OnlineContext
+from rlcore.loop.sampling import Sampler
 from rlcore.replay import Mix, ReplayBuffer
 
 
@@ -28,18 +31,21 @@ class AnnealLearningRate:
 class Learn:
     """Updates on the iteration's batch or, given a buffer, on samples of it.
 
-    With a buffer there is one update for every `steps_per_update` steps that were collected, and
-    the learner's priorities are written back.
+    With a buffer there is one update for every `steps_per_update` steps that were collected, up
+    to `most` in an iteration, and the learner's priorities are written back. A buffer's own
+    `RateLimit` sets the pace instead.
     """
 
     learner: Learner
     buffer: ReplayBuffer | Mix | None = None
     _: KW_ONLY
     steps_per_update: float = 1.0
+    most: int | None = None
 
     def __post_init__(self) -> None:
         checks.positive("steps_per_update", self.steps_per_update)
-        self._unspent_steps = 0.0
+        self._unspent_steps, self._ready = 0.0, False
+        self._sampler = None if self.buffer is None else Sampler(self.learner, self.buffer)
 
     def __call__(self, ctx: Context) -> None:
         start = time.perf_counter()
@@ -51,6 +57,8 @@ class Learn:
         ctx.seconds_in["learner"] += time.perf_counter() - start
 
     def state_dict(self) -> dict[str, Any]:
+        if self._sampler is not None:
+            self._sampler.flush()
         checkpoint.require_finite(self.learner, f"after update {self.learner.updates}")
         return {
             "learner": dict(self.learner.state_dict()),
@@ -86,14 +94,53 @@ class Learn:
                 "Learn with a buffer keeps pace with collection; "
                 "offline, use Fetch(buffer) and then Learn(learner)"
             )
-        stats = ctx.stats
-        due, self._unspent_steps = divmod(
-            self._unspent_steps + (stats.steps if stats else 0), self.steps_per_update
-        )
-        prioritized = isinstance(buffer, Mix) or buffer.sampler is not None
-        for _ in range(int(due)):
-            ctx.batch = buffer.sample(self.learner.config.batch_size)
-            ctx.results.append(result := self.learner.update(ctx.batch))
+        self._unspent_steps += ctx.stats.steps if ctx.stats else 0
+        self._ready = self._ready or not ranks.anywhere(not buffer.ready)[0]
+        if not self._ready:
+            return
+        assert self._sampler is not None
+        for _ in self._due():
+            ctx.batch = sample = self._sampler.sample()
+            ctx.results.append(result := self.learner.update(sample))
             ctx.updates += 1
-            if prioritized and result.priorities is not None:
-                buffer.update_priorities(ctx.batch.key, result.priorities.numpy(force=True))
+            self._sampler.prioritize(sample, result.priorities)
+
+    def _due(self) -> Iterator[object]:
+        """Once for each update to do now."""
+        due, self._unspent_steps = divmod(self._unspent_steps, self.steps_per_update)
+        for buffer in self._buffers():
+            if limit := buffer._settings.rate_limit:
+                # For the steps so far alone, so that the iteration ends however fast they come.
+                allowed = (buffer._core.counts().added - limit.warm_up) * limit.samples_per_insert
+                while buffer._core.counts().sampled < allowed:
+                    yield None
+                return
+        yield from range(int(min(due, self.most or due)))
+
+
+@dataclass
+class Pretrain:
+    """Makes `updates` updates on shuffled passes over a buffer, once."""
+
+    learner: Learner
+    buffer: ReplayBuffer
+    updates: int
+
+    def __post_init__(self) -> None:
+        self._left = checks.count("updates", self.updates)
+
+    def __call__(self, ctx: Context) -> None:
+        start = time.perf_counter()
+        while self._left and self.buffer.ready and not ctx.finished:
+            for batch in itertools.islice(
+                self.buffer.epoch(self.learner.config.batch_size), self._left
+            ):
+                ctx.results.append(self.learner.update(batch))
+                ctx.updates, self._left = ctx.updates + 1, self._left - 1
+        ctx.seconds_in["learner"] += time.perf_counter() - start
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"left": self._left}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._left = state["left"]

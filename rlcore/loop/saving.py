@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlcore import checkpoint, checks, files, runs
+from rlcore import checkpoint, checks, files, ranks, runs
 from rlcore.errors import Error
 from rlcore.files import PathLike
 from rlcore.learners import Learner
@@ -32,12 +32,19 @@ class Checkpoint:
     def __init__(self, folder: PathLike, *, resume: bool = False, seconds: float = 60.0) -> None:
         self._folder, self._resume = Path(folder).resolve(), resume
         self._seconds = checks.number("seconds", seconds)
+        if ranks.rank():
+            # Its envs, replay and random streams are its own, and may be on another machine.
+            self._folder /= f"rank-{ranks.rank()}"
+        self._caught: list[int] = []
         self._stateful: dict[str, Any] = {}
         self._due = 0.0
 
     def __call__(self, ctx: Context) -> Iterator[None]:
-        ctx.checkpointing = time.monotonic() >= self._due
+        (ctx.checkpointing,) = ranks.anywhere(time.monotonic() >= self._due)
         yield
+        if ranks.count() > 1 and ranks.anywhere(bool(self._caught))[0]:
+            self._caught[:] = max(ranks.gathered(self._caught))
+            ctx.interrupted = ctx.finished = True
         if ctx.checkpointing or ctx.finished:
             self._save(ctx)
 
@@ -55,7 +62,7 @@ class Checkpoint:
             if (state := checkpoint.read(self._folder)) is not None:
                 self._restore(ctx, state)
             self._saved_at = ctx.steps, ctx.updates
-            with _signals_deferred(ctx):
+            with _signals_deferred(ctx, self._caught):
                 yield
                 # A signal can also come between two iterations.
                 if ctx.interrupted and self._saved_at != (ctx.steps, ctx.updates):
@@ -131,7 +138,7 @@ def _by_name(stages: Sequence[Any]) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _signals_deferred(ctx: Context) -> Iterator[None]:
+def _signals_deferred(ctx: Context, caught: list[int]) -> Iterator[None]:
     usual: dict[int, Any] = {}
     if threading.current_thread() is threading.main_thread():
         usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -140,7 +147,7 @@ def _signals_deferred(ctx: Context) -> Iterator[None]:
             for number, handler in usual.items()
             if handler not in (None, signal.SIG_IGN)
         }
-    caught = []
+    caught.clear()
 
     def restore() -> None:
         for number, handler in usual.items():
@@ -149,8 +156,9 @@ def _signals_deferred(ctx: Context) -> Iterator[None]:
     def defer(number: int, frame: object) -> None:
         restore()
         caught.append(number)
-        ctx.interrupted = True
-        ctx.finish()
+        # Ranks stop only together, once they have told each other.
+        if ranks.count() == 1:
+            ctx.interrupted = ctx.finished = True
 
     for number in usual:
         signal.signal(number, defer)

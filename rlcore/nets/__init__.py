@@ -1,6 +1,5 @@
 """Networks and the layers around them."""
 
-from rlcore.nets.inputs import Network
 from rlcore.nets.mlp import MLP, Ensemble
 
-__all__ = ["MLP", "Ensemble", "Network"]
+__all__ = ["MLP", "Ensemble"]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rlcore import _core, kernels
+from rlcore import _core, kernels, ranks
 
 _VARIANCE_FLOOR = 1e-8
 
@@ -50,6 +50,7 @@ class Normalizer(nn.Module):
         plain = kernels.is_plain(batch) or kernels.is_plain(batch, torch.float64)
         if (
             plain
+            and ranks.count() == 1
             and batch.shape[1:] == self.shift.shape
             and (native := kernels.kernel_for(self, self.native))
         ):
@@ -58,9 +59,8 @@ class Normalizer(nn.Module):
             return
         # An infinite observation is within some spaces, and would spoil the statistics for good.
         batch = torch.where(batch.isfinite(), batch, self.shift).to(self.mean.dtype)
-        mean = batch.mean(0)
-        variance = (batch - mean).square_().mean(0)
-        share = len(batch) / self.count.add_(len(batch))
+        (mean, variance), rows = ranks.moments(batch), len(batch) * ranks.count()
+        share = rows / self.count.add_(rows)
         gap = mean - self.mean
         self.variance.lerp_(variance + gap.square() * (1 - share), share)
         self.mean.addcmul_(gap, share)

@@ -30,10 +30,34 @@ def gae(
         return torch.from_numpy(_core.gae(*arrays, gamma, gamma * lam).reshape(reward.shape))
     delta = reward + gamma * next_value.masked_fill(terminated, 0) - value
     carry = torch.full_like(delta, gamma * lam).masked_fill(terminated | truncated.bool(), 0)
-    advantages = [delta[-1]]
-    for delta_t, carry_t in zip(delta.unbind()[-2::-1], carry.unbind()[-2::-1], strict=True):
-        advantages.append(torch.addcmul(delta_t, carry_t, advantages[-1]))
-    return torch.stack(advantages[::-1])
+    return _trace(delta, carry)
+
+
+def vtrace(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    log_rho: Tensor,
+    *,
+    gamma: float,
+    lam: float = 1.0,
+    rho_bar: float = 1.0,
+    c_bar: float = 1.0,
+    pg_rho_bar: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """Value targets and policy-gradient advantages from another policy's steps, all [T, ...].
+
+    `log_rho` is log pi - log mu of the actions taken. The ratios are cut at `rho_bar` in the
+    errors, `c_bar` in the trace and `pg_rho_bar` in the advantages. Episodes end as in `gae`.
+    """
+    rho, terminated = log_rho.exp(), terminated.bool()
+    ended, next_value = terminated | truncated.bool(), next_value.masked_fill(terminated, 0)
+    delta = rho.clamp(max=rho_bar) * (reward + gamma * next_value - value)
+    targets = value + _trace(delta, (gamma * lam * rho.clamp(max=c_bar)).masked_fill(ended, 0))
+    following = torch.where(ended, next_value, torch.cat([targets[1:], next_value[-1:]]))
+    return targets, rho.clamp(max=pg_rho_bar) * (reward + gamma * following - value)
 
 
 def discounted_returns(
@@ -52,6 +76,14 @@ def discounted_returns(
     cut = torch.cat([truncated[:-1].bool(), torch.ones_like(truncated[-1:], dtype=torch.bool)])
     bootstrap = zero if next_value is None else next_value.masked_fill(~cut, 0)
     return gae(reward, zero, bootstrap, terminated, truncated, gamma=gamma, lam=1.0)
+
+
+def _trace(delta: Tensor, carry: Tensor) -> Tensor:
+    """x[t] = delta[t] + carry[t] x[t+1]."""
+    sums = [delta[-1]]
+    for delta_t, carry_t in zip(delta.unbind()[-2::-1], carry.unbind()[-2::-1], strict=True):
+        sums.append(torch.addcmul(delta_t, carry_t, sums[-1]))
+    return torch.stack(sums[::-1])
 
 
 def _suit_the_kernel(numbers: tuple[Tensor, ...], flags: tuple[Tensor, ...]) -> bool:

@@ -8,54 +8,81 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rlcore import _core, kernels
+from rlcore import _core, kernels, masks
 from rlcore.nest import Nest
-from rlcore.nets.inputs import Network
-from rlcore.policies.base import Choice, FeedForwardPolicy, Head
+from rlcore.nets.networks import Network
+from rlcore.nets.recurrent import RecurrentNetwork
+from rlcore.policies.base import FORBIDDEN, Choice, Head, NetworkPolicy
 from rlcore.spec import Spec
 
 _NONE_HELD = -1
 
 
-class EpsilonGreedyPolicy(FeedForwardPolicy):
+def spread_epsilon(epsilon: float, spread: float, index: Any, count: int) -> Any:
+    """The epsilon of one of `count` explorers, whose exponents run from 1 to 1 + `spread`."""
+    return epsilon ** (1 + spread * index / max(count - 1, 1))
+
+
+class EpsilonGreedyPolicy(NetworkPolicy):
     """Takes the action of highest value or, on a share `epsilon` of exploring steps, a random one.
 
-    A random action is held for a geometric number of steps whose mean is `hold`.
-    The network's first outputs rank the actions; a dueling one has the state's value after them.
+    A random action is held for a geometric number of steps whose mean is `hold`. With a `spread`,
+    each env has an epsilon of its own. The network's first outputs rank the actions; a dueling one
+    has the state's value after them. With a `support` of returns, each is a logit per return.
     """
+
+    support: Tensor | None
 
     def __init__(
         self,
         spec: Spec,
-        network: Network,
+        network: Network | RecurrentNetwork,
         *,
         normalize: bool = True,
         seed: int | None = None,
         epsilon: float = 0.05,
         hold: float = 1.0,
+        spread: float = 0.0,
+        support: Tensor | None = None,
     ) -> None:
         super().__init__(spec, network, normalize=normalize, seed=seed)
         assert isinstance(spec.action_space, spaces.Discrete)
         self.count, self.start = int(spec.action_space.n), int(spec.action_space.start)
-        self.epsilon, self.hold = epsilon, hold
+        self.epsilon, self.hold, self.spread = epsilon, hold, spread
+        self.register_buffer("support", support, persistent=False)
 
     def action_values(self, output: Tensor) -> Tensor:
-        """[B, actions], from the network's output."""
-        if output.shape[1] == self.count:
-            return output
-        advantage, value = torch.split(output, [self.count, 1], dim=1)
-        return advantage + (value - advantage.mean(1, keepdim=True))
+        """[..., actions], from the network's output."""
+        if self.support is None:
+            return self._dueled(output)
+        return (self.log_probs(output).exp() * self.support).sum(-1)
+
+    def log_probs(self, output: Tensor) -> Tensor:
+        """[B, actions, atoms]: of each return in the support."""
+        assert self.support is not None
+        by_atom = output.unflatten(1, (len(self.support), -1))
+        return self._dueled(by_atom).log_softmax(1).transpose(1, 2)
 
     def best_action(self, output: Tensor) -> Tensor:
-        return output[:, : self.count].argmax(1) + self.start
+        return output.argmax(1) + self.start
 
-    def _head(self) -> Head:
-        if self.spec.action_space.dtype != np.int64:
-            raise kernels.UnsuitedError
-        return _core.Head.GREEDY, self.count, self.start, ()
+    def initial_state(self, n: int) -> Nest:
+        """The network's memory, or else the random action that each env is holding, if any."""
+        return np.full(n, _NONE_HELD) if self._holds else super().initial_state(n)
 
-    def _exploration(self) -> tuple[float, float]:
-        return self.epsilon, self.hold
+    def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
+        chance, choice, release = self.noise.uniform(ids, 3).T
+        envs, scores = self.spec.num_envs, self._download(output)
+        allowed = scores != scores.dtype.type(FORBIDDEN)
+        epsilon = spread_epsilon(self.epsilon, self.spread, ids % envs, envs)
+        # Longer holds start more rarely, so that epsilon stays the share of random steps.
+        starts = chance < epsilon / (epsilon + self.hold * (1 - epsilon))
+        random = np.where(starts, masks.pick(allowed, choice), _NONE_HELD)
+        if self._holds:
+            kept = (state != _NONE_HELD) & allowed[np.arange(len(ids)), state]
+            random = np.where(kept, state, random)
+            state = np.where(release < 1 / self.hold, _NONE_HELD, random)
+        return np.where(random == _NONE_HELD, scores.argmax(1), random) + self.start, state, {}
 
     def get_extra_state(self) -> dict[str, Any]:
         return super().get_extra_state() | {"epsilon": self.epsilon}
@@ -64,17 +91,23 @@ class EpsilonGreedyPolicy(FeedForwardPolicy):
         super().set_extra_state(state)
         self.epsilon = state["epsilon"]
 
-    def initial_state(self, n: int) -> Nest:
-        """The random action that each env is holding, if actions are held at all."""
-        return np.full(n, _NONE_HELD) if self.hold > 1 else None
+    @property
+    def _holds(self) -> bool:
+        return self.hold > 1 and not self.recurrent
 
-    def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
-        chance, choice, release = self.noise.uniform(ids, 3).T
-        # Longer holds start more rarely, so that epsilon stays the share of random steps.
-        starts = chance < self.epsilon / (self.epsilon + self.hold * (1 - self.epsilon))
-        random = np.where(starts, (choice * self.count).astype(np.int64), _NONE_HELD)
-        if state is not None:
-            random = np.where(state == _NONE_HELD, random, state)
-            state = np.where(release < 1 / self.hold, _NONE_HELD, random)
-        best = output.numpy(force=True)[:, : self.count].argmax(1)
-        return np.where(random == _NONE_HELD, best, random) + self.start, state, {}
+    def _dueled(self, output: Tensor) -> Tensor:
+        if output.shape[-1] == self.count:
+            return output
+        advantage, value = torch.split(output, [self.count, 1], dim=-1)
+        return advantage + (value - advantage.mean(-1, keepdim=True))
+
+    def _scores(self, output: Tensor) -> Tensor:
+        return output[:, : self.count] if self.support is None else self.action_values(output)
+
+    def _head(self) -> Head:
+        if self.spec.action_space.dtype != np.int64 or self.support is not None:
+            raise kernels.UnsuitedError
+        return _core.Head.GREEDY, self.count, self.start, ()
+
+    def _exploration(self) -> tuple[float, float] | None:
+        return None if self.spread else (self.epsilon, self.hold)

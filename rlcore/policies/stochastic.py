@@ -10,20 +10,27 @@ from torch import Tensor, nn
 
 from rlcore import _core, kernels
 from rlcore.nest import Nest
-from rlcore.nets.inputs import Network
+from rlcore.nets.networks import Network
+from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.ops import tanh_gaussian_log_prob
-from rlcore.policies.base import Choice, FeedForwardPolicy, Head
+from rlcore.policies.base import Choice, Head, NetworkPolicy
+from rlcore.policies.box import BoxPolicy
 from rlcore.spec import Spec
 
 _LOG_STD_RANGE = (-10.0, 2.0)
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
-class CategoricalPolicy(FeedForwardPolicy):
+class CategoricalPolicy(NetworkPolicy):
     """The network gives logits. Its extras are the `draw`, counted from 0, and its `log_prob`."""
 
     def __init__(
-        self, spec: Spec, network: Network, *, normalize: bool = True, seed: int | None = None
+        self,
+        spec: Spec,
+        network: Network | RecurrentNetwork,
+        *,
+        normalize: bool = True,
+        seed: int | None = None,
     ) -> None:
         super().__init__(spec, network, normalize=normalize, seed=seed)
         assert isinstance(spec.action_space, spaces.Discrete)
@@ -33,9 +40,10 @@ class CategoricalPolicy(FeedForwardPolicy):
         return output.argmax(1) + self.start
 
     def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
-        log_probs = _log_softmax(output).numpy(force=True)
-        below = np.exp(log_probs[:-1]).cumsum(0) <= self.noise.uniform(ids, 1)[:, 0]
-        draw = below.sum(0)
+        log_probs = self._download(_log_softmax(output))
+        totals = np.exp(log_probs).cumsum(0)
+        # Scaled by the sum, so that rounding leaves no chance over for a masked last action.
+        draw = (totals[:-1] <= self.noise.uniform(ids, 1)[:, 0] * totals[-1]).sum(0)
         return (
             draw + self.start,
             None,
@@ -54,49 +62,7 @@ class CategoricalPolicy(FeedForwardPolicy):
         return _core.Head.CATEGORICAL, int(space.n), self.start, ()
 
 
-class _BoxPolicy(FeedForwardPolicy):
-    """Works on a scale where the Box is [-1, 1]. An axis without both bounds keeps its own."""
-
-    centre: Tensor
-    radius: Tensor
-    low: Tensor
-    high: Tensor
-
-    def __init__(
-        self, spec: Spec, network: Network, *, normalize: bool = True, seed: int | None = None
-    ) -> None:
-        super().__init__(spec, network, normalize=normalize, seed=seed)
-        box = spec.action_space
-        assert isinstance(box, spaces.Box)
-        bounded = box.bounded_below & box.bounded_above
-        low, high = np.where(bounded, box.low, -1.0), np.where(bounded, box.high, 1.0)
-        scaling = {
-            "centre": low / 2 + high / 2,
-            "radius": high / 2 - low / 2,
-            "low": box.low,
-            "high": box.high,
-        }
-        for name, values in scaling.items():
-            self.register_buffer(
-                name, torch.tensor(np.asarray(values, box.dtype)), persistent=False
-            )
-
-    def env_action(self, unit: Tensor) -> Tensor:
-        """From [B, A] on that scale to the env's units, shape and bounds."""
-        scaled = unit.reshape(-1, *self.centre.shape).to(self.centre.dtype)
-        return torch.addcmul(self.centre, scaled, self.radius).clamp(self.low, self.high)
-
-    def unit_action(self, action: Tensor) -> Tensor:
-        """The reverse. An axis whose bounds are equal gives 0."""
-        unit = (action - self.centre) / torch.where(self.radius > 0, self.radius, 1)
-        return unit.reshape(action.shape[0], -1).float()
-
-    def _box_head(self, kind: _core.Head, *more: Tensor) -> Head:
-        arrays = map(kernels.view, (self.centre, self.radius, self.low, self.high, *more))
-        return kind, self.centre.numel(), 0, tuple(arrays)
-
-
-class GaussianPolicy(_BoxPolicy):
+class GaussianPolicy(BoxPolicy):
     """The network gives the mean, and the deviation is a parameter. Actions are clipped to the Box.
 
     Its extras are the `draw` before that, and its `log_prob`.
@@ -105,7 +71,7 @@ class GaussianPolicy(_BoxPolicy):
     def __init__(
         self,
         spec: Spec,
-        network: Network,
+        network: Network | RecurrentNetwork,
         *,
         normalize: bool = True,
         seed: int | None = None,
@@ -119,11 +85,11 @@ class GaussianPolicy(_BoxPolicy):
 
     def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
         noise = self.noise.normal(ids, output.shape[1]).astype(np.float32)
-        log_std = self.log_std.numpy(force=True)
-        draw = output.numpy(force=True) + np.exp(log_std) * noise
+        log_std = self._download(self.log_std)
+        draw = self._download(output) + np.exp(log_std) * noise
         log_prob = (-0.5 * noise**2 - (log_std + _HALF_LOG_TAU)).sum(1)
-        action = self.env_action(torch.from_numpy(draw).to(output.device))
-        return action.numpy(force=True), None, {"draw": draw, "log_prob": log_prob}
+        action = self.env_action(self._upload(draw))
+        return self._download(action), None, {"draw": draw, "log_prob": log_prob}
 
     def log_prob_and_entropy(self, output: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
         """Each draw's log-density, and the entropy, which no observation affects."""
@@ -135,15 +101,15 @@ class GaussianPolicy(_BoxPolicy):
         return self._box_head(_core.Head.GAUSSIAN, self.log_std)
 
 
-class SquashedGaussianPolicy(_BoxPolicy):
+class SquashedGaussianPolicy(BoxPolicy):
     """The network gives the means and then the log-deviations, and tanh keeps a draw in the Box."""
 
     def best_action(self, output: Tensor) -> Tensor:
         return self.env_action(output[:, : self.centre.numel()].tanh())
 
     def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
-        noise = torch.from_numpy(self.noise.normal(ids, self.centre.numel())).to(output)
-        return self.env_action(self.draw(output, noise)[0]).numpy(force=True), None, {}
+        noise = self._upload(self.noise.normal(ids, self.centre.numel())).to(output.dtype)
+        return self._download(self.env_action(self.draw(output, noise)[0])), None, {}
 
     def draw(self, output: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The actions in [-1, 1] that standard normal `noise` stands for, and their log-density."""

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from rlcore import _core, checks, limits, seeding
 from rlcore.batch import Batch, Recorded, Sample
 from rlcore.files import PathLike
-from rlcore.nest import Nest, map_leaves, take
+from rlcore.nest import Nest, leaves, map_leaves, take
 from rlcore.replay import saving
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
 from rlcore.replay.settings import TRANSITION, Blueprint, Settings
@@ -150,20 +150,29 @@ class ReplayBuffer:
         )
 
     def sample(
-        self, batch_size: int, *, recent: int | None = None, beta: float | None = None
+        self,
+        batch_size: int,
+        *,
+        recent: int | None = None,
+        beta: float | None = None,
+        out: Sample | None = None,
     ) -> Sample:
         """Draw with replacement, from only the `recent` newest steps if that is given.
 
         The batch has obs, action, reward (the window's discounted sum), next_obs, terminated,
         discount (gamma^m for m steps, or 0 after termination), weight, key and the declared fields.
         Sequences have a time axis; docs/replay.md gives their form. `beta` overrides the sampler's.
+        `out` is an earlier sample of the same size, whose arrays are written over.
         """
         count = checks.integer("batch_size", batch_size, 1, 2**31 - 1)
         newest = (
             0 if recent is None else -(-checks.integer("recent", recent, 1, 2**62) // self._stride)
         )
         exponent = -1.0 if beta is None else checks.fraction("beta", beta)
-        return self._as_sample(self._port.sample(count, newest, exponent), count)
+        if out is not None and not isinstance(out, Sample):
+            raise TypeError(f"out is {out!r}, expected an earlier sample")
+        arrays = None if out is None else list(leaves(vars(out)))
+        return self._as_sample(self._port.sample(count, newest, exponent, arrays), count)
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities, such as |TD error|, of sampled rows that are still stored."""
@@ -219,6 +228,11 @@ class ReplayBuffer:
         return self._core.counts().size
 
     @property
+    def ready(self) -> bool:
+        """Whether there is anything to sample: a step, or a sequence that is complete."""
+        return self._core.counts().items > 0
+
+    @property
     def nbytes(self) -> int:
         """The memory that the buffer takes once it is full."""
         return Blueprint(self._settings).shape.bytes_expected
@@ -242,6 +256,16 @@ class ReplayBuffer:
     def __init_subclass__(cls) -> None:
         reduction.register(cls, _share)
 
+    @classmethod
+    def _joined(cls, settings: Settings, descriptor: int) -> Self:
+        """The buffer in another process's shared memory. It takes over the descriptor."""
+        buffer = cls.__new__(cls)
+        try:
+            buffer._attach(Blueprint(settings), _core.Memory.EXISTING, descriptor, 0)
+        finally:
+            os.close(descriptor)
+        return buffer
+
     def _restore(self, path: PathLike) -> None:
         """Take over the contents of a file that a buffer with the same settings saved."""
         with saving.opened(path) as saved:
@@ -257,6 +281,7 @@ class ReplayBuffer:
         self.n_step, self.gamma = settings.n_step, settings.gamma
         self.sampler, self.sequences = settings.sampler, settings.sequences
         self._stride = (settings.sequences and settings.sequences.stride) or 1
+        self._cut = settings.n_step, settings.sequences.burn_in if settings.sequences else 0
         self._defaults = {name: field.default for name, field in settings.fields.items()}
         self._core, self._port = blueprint.build(memory, descriptor, seed)
 
@@ -280,7 +305,7 @@ class ReplayBuffer:
 
     def _as_sample(self, fields: dict[str, Nest], count: int) -> Sample:
         sample = Sample.unchecked(fields, (count,))
-        sample.gamma = self.gamma
+        sample.gamma, sample._cut = self.gamma, self._cut
         return sample
 
 
@@ -289,12 +314,7 @@ def _share(buffer: ReplayBuffer) -> tuple[Any, ...]:
 
 
 def _join(kind: type[ReplayBuffer], settings: Settings, handle: Any) -> ReplayBuffer:
-    buffer, descriptor = kind.__new__(kind), handle.detach()
-    try:
-        buffer._attach(Blueprint(settings), _core.Memory.EXISTING, descriptor, 0)
-    finally:
-        os.close(descriptor)
-    return buffer
+    return kind._joined(settings, handle.detach())
 
 
 reduction.register(ReplayBuffer, _share)

@@ -56,7 +56,7 @@ class Mix:
         for index, buffer in enumerate(self.buffers):
             # At once, and not on whichever later call first happens to draw from it.
             waits = buffer._settings.rate_limit is not None
-            if self.probabilities[index] and not waits and not buffer._core.counts().items:
+            if self.probabilities[index] and not waits and not buffer.ready:
                 raise Error(f"buffers[{index}] has nothing to sample yet")
         source = self._bounds.searchsorted(self._rng.random(count), side="right")
         parts = []
@@ -71,7 +71,7 @@ class Mix:
         sample = Sample.unchecked(
             fields | {"key": fields["key"] | source << _SOURCE_SHIFT, "source": source}, (count,)
         )
-        sample.gamma = self.gamma
+        sample.gamma, sample._cut = self.gamma, max(buffer._cut for buffer in self.buffers)
         return sample
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
@@ -90,6 +90,11 @@ class Mix:
         for index, buffer in enumerate(self.buffers):
             if buffer.sampler is not None:
                 buffer.update_priorities(own_keys[source == index], values[source == index])
+
+    @property
+    def ready(self) -> bool:
+        """Whether each buffer that is drawn from has something to sample."""
+        return all(b.ready for b, p in zip(self.buffers, self.probabilities, strict=True) if p)
 
     def __len__(self) -> int:
         return sum(map(len, self.buffers))

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import DTypeLike
 
-from rlcore import checks
+from rlcore import checks, masks
 from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,15 @@ class Field:
         if default.shape not in ((), shape):
             raise ValueError(f"default has shape {default.shape}, expected () or {shape}")
         vars(self).update(shape=shape, dtype=dtype, default=np.broadcast_to(default, shape).copy())
+
+
+def mask_fields(spec: Spec) -> dict[str, Field]:
+    """Where replay keeps the action masks that an env gives in its info."""
+    if not isinstance(spec.action_space, spaces.Discrete) or masks.in_observation(spec):
+        return {}
+    return dict.fromkeys(
+        (masks.KEY, masks.NEXT_KEY), Field((int(spec.action_space.n),), np.int8, 1)
+    )
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
 from rlcore.spec import Spec, action_layout, core_layout, leaf_spaces, obs_layout
 
 TRANSITION = ("obs", "action", "reward", "terminated", "truncated", "next_obs")
+SUCCESSOR = "next_"
+"""Starts the name of a field that describes `next_obs`."""
 # What `add` takes and what batches hold, which a field of the same name would hide.
 _RESERVED = {
     *TRANSITION,
@@ -124,6 +126,7 @@ class Blueprint:
         shape.capacity, shape.streams = settings.capacity, settings.spec.num_envs
         shape.n_step, shape.gamma = settings.n_step, settings.gamma
         shape.frames, shape.stacked = settings.frames, list(leaves(settings.stacked()))
+        shape.successor_fields = [i for i, name in enumerate(fields) if name.startswith(SUCCESSOR)]
         if sequences:
             shape.sequences, shape.stride = True, sequences.stride or sequences.length
             shape.length, shape.burn_in = sequences.length, sequences.burn_in

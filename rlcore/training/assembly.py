@@ -8,18 +8,18 @@ from typing import Any
 
 import torch
 
-from rlcore import kernels, limits, loop, runs, seeding
-from rlcore.collector import Collector
-from rlcore.configs import Config, DQNConfig, ReplayConfig
+from rlcore import kernels, limits, loop, ranks, runs, seeding
+from rlcore.configs import Config
+from rlcore.devices import choose_device
 from rlcore.envs import Pool
-from rlcore.evaluation import evaluate
 from rlcore.files import PathLike
 from rlcore.learners import Learner
 from rlcore.learners.base import seeded_torch
-from rlcore.nets.inputs import EncoderFactory
-from rlcore.policies import EpsilonGreedyPolicy, FeedForwardPolicy
-from rlcore.replay import Prioritized, ReplayBuffer
-from rlcore.training import pools
+from rlcore.loop.together import evaluate_together, keep_in_step
+from rlcore.nets.encoders import EncoderFactory
+from rlcore.policies import NetworkPolicy
+from rlcore.replay import ReplayBuffer
+from rlcore.training import feeding, pools
 from rlcore.training.request import Request, WriteRecord
 
 SCORE_EPISODES = 100
@@ -27,7 +27,7 @@ SCORE_EPISODES = 100
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    policy: FeedForwardPolicy
+    policy: NetworkPolicy
     """The one that did best in the run's evaluations."""
     score: float | None
     """Its mean return over 100 fresh episodes; None for a dataset with no `eval_env`."""
@@ -49,6 +49,9 @@ def train(
     stop_at: float | None = None,
     eval_env: Any = None,
     net: EncoderFactory | None = None,
+    demos: PathLike | ReplayBuffer | None = None,
+    actors: int | None = None,
+    ray: str | None = None,
     callbacks: Sequence[loop.Stage] = (),
     device: str | torch.device = "cpu",
     threads: int | None = None,
@@ -59,7 +62,7 @@ def train(
     """Train a learner on an env, with its preset for that env if there is one.
 
     Args:
-        learner: "ppo", "dqn", "sac", or a learner class.
+        learner: A learner's name in lower case, such as "ppo", or its class.
         env: A pool or whatever `make` takes; or a ReplayBuffer, to train offline on it.
         steps: Stop after the iteration that reaches this many; by default the preset's, or 1e6.
         run_dir: Where to keep checkpoints, metrics and the policy. None writes nothing.
@@ -67,17 +70,33 @@ def train(
         stop_at: Stop once an evaluation is clearly at this score.
         eval_env: A pool or an env to evaluate on; by default, more of `env`.
         net: Builds your own encoder, a module from observations to [B, F].
+        demos: For R2D3, an expert's steps: a buffer, or a file that `datasets.from_file` reads.
+        actors: How many processes collect, each from `num_envs` envs, while this one learns.
+        ray: The address of a Ray cluster on which to run the actors.
         callbacks: Stages to run after the stock ones.
         threads: For the kernels, by default the usable cores. torch has one unless this is given.
         **settings: Fields of the learner's Config, which override the preset.
     """
-    request = Request(learner, env, settings, steps, seed, stop_at, threads, tensorboard)
     with contextlib.ExitStack() as stack:
+        device = choose_device(device)
+        if ranks.launched():
+            stack.enter_context(ranks.joined(device))
+        request = Request(
+            learner,
+            env,
+            eval_env,
+            settings,
+            steps,
+            seed,
+            stop_at,
+            threads,
+            tensorboard,
+            actors,
+            ray is not None,
+        )
         folder = request.claim(stack, run_dir, resume)
-        seed = request.seed
-        stack.enter_context(kernels.threads(request.threads or limits.usable_cores()))
-        stack.enter_context(_torch_threads(1))
-        stack.enter_context(seeded_torch(seeding.derive(seed, "torch")))
+        seed = request.own_seed
+        stack.enter_context(seeded_torch(seeding.derive(seed, "torch"), device))
         source = (
             env
             if isinstance(env, ReplayBuffer)
@@ -85,47 +104,47 @@ def train(
         )
         eval_envs = pools.for_evaluation(stack, source, eval_env, seed)
         record = request.resolve(source, eval_envs)
+        stack.enter_context(kernels.threads(request.threads or _spare_cores(record)))
+        stack.enter_context(_torch_threads(1))
         agent = request.kind(source.spec, request.config, net=net, device=device, seed=seed)
         if request.threads and (net is not None or not agent.uses_kernels()):
             # Only where torch does the real work: otherwise its idle threads spin on the cores.
             stack.enter_context(_torch_threads(request.threads))
-        evaluating = eval_envs is not None and agent.config.eval_every != 0
-        if record.stop_at is not None and not evaluating:
+        evaluated_on = eval_envs if agent.config.eval_every != 0 else None
+        if record.stop_at is not None and evaluated_on is None:
             raise ValueError("stop_at needs evaluations: pass an eval_env, and no eval_every of 0")
 
-        stages: list[loop.Stage] = []
-        if folder:
-            stages += [loop.Checkpoint(folder, resume=resume), WriteRecord(record, folder)]
+        writes = folder if ranks.rank() == 0 else None
         log = loop.Log(
-            folder,
+            writes,
             steps=record.steps,
             title=request.title(source, agent),
-            quiet=quiet,
-            tensorboard=record.tensorboard,
+            quiet=quiet or ranks.rank() > 0,
+            tensorboard=record.tensorboard and ranks.rank() == 0,
         )
-        stages.append(log)
-        if folder:
-            stages.append(loop.SavePolicy(agent, Path(folder, runs.POLICY)))
+        stages: list[loop.Stage] = [loop.Checkpoint(folder, resume=resume)] if folder else []
+        if writes:
+            saving = loop.SavePolicy(agent, Path(writes, runs.POLICY))
+            stages += [WriteRecord(record, writes), log, saving]
+        else:
+            stages.append(log)
+        if ranks.count() > 1:
+            stages.append(keep_in_step)
         if agent.config.lr_steps:
             stages.append(loop.AnnealLearningRate(agent, agent.config.lr_steps))
         with contextlib.ExitStack() as collecting:
-            ctx: loop.Context
-            if isinstance(source, Pool):
-                ctx = loop.OnlineContext()
-                stages += _online_stages(
-                    agent, collecting.enter_context(_collector(agent, source, seed))
-                )
+            ctx = loop.OnlineContext() if isinstance(source, Pool) else loop.OfflineContext()
+            if isinstance(source, ReplayBuffer):
+                stages += feeding.offline(agent, source, demos, seed, record.seed, not evaluated_on)
+            elif record.actors:
+                stages += feeding.from_actors(agent, source, demos, seed, net, record.actors, ray)
             else:
-                ctx = loop.OfflineContext()
-                stages += [
-                    loop.Fetch(source, agent.config.batch_size, seed=seed),
-                    loop.Learn(agent),
-                ]
-            if eval_envs and evaluating:
+                stages += feeding.online(collecting, agent, source, demos, seed)
+            if evaluated_on:
                 every, episodes = agent.config.eval_every, agent.config.eval_episodes
                 stages.append(
                     loop.Evaluate(
-                        agent.policy, eval_envs, every=every, episodes=episodes, seed=seed
+                        agent.policy, evaluated_on, every=every, episodes=episodes, seed=seed
                     )
                 )
             stages.append(loop.StopAtSteps(record.steps))
@@ -135,43 +154,15 @@ def train(
 
         score = None
         if isinstance(scored_on := eval_envs or source, Pool):
-            score = evaluate(
-                agent.policy, scored_on, SCORE_EPISODES, seed=seeding.derive(seed, "score")
-            ).mean
+            seed = seeding.derive(seed, "score")
+            score = evaluate_together(agent.policy, scored_on, SCORE_EPISODES, seed).mean
     return Run(agent.policy, score, ctx.steps, ctx.seconds, agent.config, log.history)
 
 
-def _online_stages(agent: Learner, collector: Collector) -> list[loop.Stage]:
-    config = agent.config
-    if not isinstance(config, ReplayConfig):
-        return [loop.Roll(collector, config.horizon), loop.Learn(agent)]
-    stages: list[loop.Stage] = [loop.WarmUp(collector, steps=config.warm_up)]
-    if isinstance(config, DQNConfig) and isinstance(agent.policy, EpsilonGreedyPolicy):
-        stages.append(
-            loop.Explore(
-                agent.policy, config.epsilon_start, config.epsilon_end, config.epsilon_steps
-            )
-        )
-    return [
-        *stages,
-        loop.Collect(collector, config.horizon * config.num_envs),
-        loop.Learn(agent, collector.buffer, steps_per_update=config.steps_per_update),
-    ]
-
-
-def _collector(agent: Learner, envs: Pool, seed: int) -> Collector:
-    config, buffer = agent.config, None
-    if isinstance(config, ReplayConfig):
-        sampler = Prioritized(config.alpha, config.beta) if config.alpha else None
-        buffer = ReplayBuffer(
-            config.capacity,
-            envs.spec,
-            n_step=config.n_step,
-            gamma=config.gamma,
-            sampler=sampler,
-            seed=seed,
-        )
-    return Collector(agent.policy, envs, buffer, seed=seed)
+def _spare_cores(record: runs.RunRecord) -> int:
+    """Those that are left to this learner by local actors and by the machine's other ranks."""
+    left = limits.usable_cores() - (0 if record.on_ray else record.actors)
+    return max(left // ranks.count_here(), 1)
 
 
 @contextlib.contextmanager

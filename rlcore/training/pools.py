@@ -3,8 +3,10 @@
 import contextlib
 from typing import Any
 
-from rlcore import seeding
-from rlcore.envs import Pool, make
+from rlcore import ranks, seeding
+from rlcore.envs import Pool
+from rlcore.envs.compiling import CompiledEnv
+from rlcore.envs.making import make_for_training
 from rlcore.replay import ReplayBuffer
 
 _NATIVE_EVAL_ENVS, _PYTHON_EVAL_ENVS = 100, 10
@@ -12,12 +14,18 @@ _NATIVE_EVAL_ENVS, _PYTHON_EVAL_ENVS = 100, 10
 
 def for_training(stack: contextlib.ExitStack, env: Any, num_envs: int, seed: int) -> Pool:
     """A pool of `num_envs`, unless `env` has a size of its own."""
-    if isinstance(env, Pool):
-        env._seed_if_unseeded(seed)
-        return env
-    return stack.enter_context(
-        make(env, num_envs if isinstance(env, str) or callable(env) else None, seed=seed)
-    )
+    if not isinstance(env, Pool):
+        count = num_envs if isinstance(env, str | CompiledEnv) or callable(env) else None
+        return stack.enter_context(make_for_training(env, count, seed=seed))
+    # Every rank runs the same program, and so will have seeded its pool alike.
+    if env._seed is None or ranks.rank():
+        env._seed_next_reset(seed)
+    if env._omits_a_mask:
+        raise ValueError(
+            f"{env.name} gives an action_mask in its info, but the pool leaves it behind; "
+            "make the pool with info_keys=['action_mask'], or pass train the env itself"
+        )
+    return env
 
 
 def for_evaluation(

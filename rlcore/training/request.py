@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlcore import checkpoint, checks, plain, runs, seeding
+from rlcore import checkpoint, checks, masks, plain, ranks, runs, seeding
+from rlcore.configs import OfflineConfig, PPOConfig
 from rlcore.envs import Pool
+from rlcore.envs.making import name_of
 from rlcore.files import PathLike
 from rlcore.learners import LEARNERS, PPO, Learner
 from rlcore.presets import preset
@@ -18,6 +20,8 @@ from rlcore.replay import ReplayBuffer
 _DEFAULT_STEPS = 1_000_000
 # Short enough to type again.
 _SEED_LIMIT = 2**31
+# These say how to run on this hardware, not what the run is.
+_MAY_CHANGE_ON_RESUMING = ("capture", "bf16")
 
 
 class Request:
@@ -25,12 +29,15 @@ class Request:
         self,
         learner: str | type[Learner],
         env: Any,
+        eval_env: Any,
         settings: dict[str, Any],
         steps: int | None,
         seed: int | None,
         stop_at: float | None,
         threads: int | None,
         tensorboard: bool,
+        actors: int | None,
+        on_ray: bool,
     ) -> None:
         if not (isinstance(learner, type) and issubclass(learner, Learner)):
             checks.one_of("learner", learner, LEARNERS)
@@ -43,18 +50,22 @@ class Request:
             "stop_at": None if stop_at is None else checks.number("stop_at", stop_at, -math.inf),
             "threads": None if threads is None else checks.integer("threads", threads),
             "tensorboard": checks.flag("tensorboard", tensorboard) or None,
+            "actors": None if actors is None else checks.count("actors", actors),
         }
-        tuned = preset(
-            self._learner,
-            env.name if isinstance(env, Pool) else env if isinstance(env, str) else "",
-        )
+        self._on_ray = on_ray
+        offline = isinstance(env, ReplayBuffer)
+        tuned = preset(self._learner, name_of(eval_env if offline else env))
+        if offline and not issubclass(learner.Config, OfflineConfig):
+            # Those count an env's steps, of which each is trained on many times.
+            tuned = {name: tuned[name] for name in tuned if name not in ("steps", "lr_steps")}
         self._has_preset = bool(tuned)
         self._defaults: dict[str, Any] = {
             "steps": tuned.pop("steps", _DEFAULT_STEPS),
-            "seed": seeding.derive(None, "run") % _SEED_LIMIT,
+            "seed": ranks.gathered(seeding.derive(None, "run") % _SEED_LIMIT)[0],
             "stop_at": None,
             "threads": None,
             "tensorboard": False,
+            "actors": 0,
         }
         self.config = learner.Config.named(tuned | settings)
         self._saved: runs.RunRecord | None = None
@@ -62,6 +73,11 @@ class Request:
     @property
     def seed(self) -> int:
         return int(self._option("seed"))
+
+    @property
+    def own_seed(self) -> int:
+        """This rank's. The first has the run's."""
+        return seeding.derive(self.seed, f"rank {ranks.rank()}") if ranks.rank() else self.seed
 
     @property
     def threads(self) -> Any:
@@ -75,15 +91,26 @@ class Request:
             if resume:
                 raise ValueError("resume is True, but there is no run_dir to resume from")
             return None
-        folder = stack.enter_context(runs.locked(run_dir))
-        if not (resume and (folder / runs.RECORD).exists()):
-            runs.refuse_to_overwrite(folder)
+        folder, saved = Path(run_dir).resolve(), None
+        if ranks.rank() == 0:
+            stack.enter_context(runs.locked(run_dir))
+            if resume and (folder / runs.RECORD).exists():
+                saved = runs.RunRecord.read(folder)
+            else:
+                runs.refuse_to_overwrite(folder)
+        self._saved = saved = ranks.gathered(saved)[0]
+        if saved is None:
             return folder
-        self._saved = saved = runs.RunRecord.read(folder)
         _require_same("the learner", self._learner, saved.learner)
         self._defaults = {name: getattr(saved, name) for name in self._defaults}
         _require_same("seed", self.seed, saved.seed)
-        earlier = self.kind.Config.named(saved.config)
+        _require_same("actors", self._option("actors"), saved.actors)
+        _require_same("the number of ranks", ranks.count(), saved.ranks)
+        if self._on_ray != saved.on_ray:
+            advice = "on Ray; pass ray= or --ray again" if saved.on_ray else "without Ray"
+            raise ValueError(f"the run being resumed was started {advice}")
+        changed = {n: self._settings[n] for n in _MAY_CHANGE_ON_RESUMING if n in self._settings}
+        earlier = self.kind.Config.named(saved.config | changed)
         for name in self._settings:
             _require_same(name, getattr(self.config, name), getattr(earlier, name))
         self.config = earlier
@@ -96,6 +123,12 @@ class Request:
             kinds = ("an env", "a dataset")
             raise ValueError(
                 f"the run being resumed trains on {kinds[not offline]}, not on {kinds[offline]}"
+            )
+        self._settle_actors(offline)
+        if not offline and isinstance(self.config, OfflineConfig):
+            raise ValueError(
+                f"{self.kind.__name__} learns from a dataset; "
+                "pass a ReplayBuffer as env, or on the command line --data"
             )
         named = source if isinstance(source, Pool) else eval_envs
         name, env_source, kwargs = named._origin if named else ("a dataset", None, None)
@@ -130,6 +163,8 @@ class Request:
             offline,
             config,
             **options,
+            on_ray=self._on_ray,
+            ranks=ranks.count(),
         )
 
     def title(self, source: Pool | ReplayBuffer, agent: Learner) -> str:
@@ -146,8 +181,26 @@ class Request:
             if self._has_preset
             else "no preset"
         )
-        path = "native kernels" if agent.uses_kernels() else f"torch on {agent.device}"
-        return f"{self.kind.__name__} on {trains_on} with {applied}, seed {self.seed}, {path}"
+        path = f"{'native kernels' if agent.uses_kernels() else 'torch'} on {agent.device}"
+        facts = [f"{self.kind.__name__} on {trains_on} with {applied}", f"seed {self.seed}", path]
+        if actors := self._option("actors"):
+            facts.append(f"{actors} such actor{'s' * (actors > 1)}{' on Ray' * self._on_ray}")
+        if ranks.count() > 1:
+            facts.append(f"{ranks.count()} such ranks")
+        if agent.policy.mask_in_obs or (isinstance(source, Pool) and masks.KEY in source._info):
+            facts.append("action masks")
+        return ", ".join([*facts, *dict.fromkeys(map(str, agent.policy.inputs.image_readers))])
+
+    def _settle_actors(self, offline: bool) -> None:
+        if not self._option("actors"):
+            if self._on_ray:
+                raise ValueError("ray is given, but not how many actors to run on it")
+            return
+        if offline or ranks.count() > 1:
+            beside = "a dataset" if offline else "several ranks"
+            raise ValueError(f"actors cannot be combined with {beside}")
+        if isinstance(self.config, PPOConfig):
+            self.config = dataclasses.replace(self.config, vtrace=True)
 
     def _option(self, name: str) -> Any:
         return self._defaults[name] if self._given[name] is None else self._given[name]

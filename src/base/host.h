@@ -2,12 +2,20 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
 
 namespace rlcore {
 
 // A call that is wrong for the object's present state, such as a step before the first reset.
 struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
+};
+
+// A native env could not go on.
+struct EnvFault : std::runtime_error {
+  EnvFault(size_t env, const std::string& what)
+      : std::runtime_error("env " + std::to_string(env) + ": " + what), env(env) {}
+  size_t env;
 };
 
 struct Host {

@@ -40,22 +40,14 @@ std::array<uint64_t, 4> expand_seed(uint64_t seed) {
 
 }  // namespace
 
-Pcg64::Pcg64(uint64_t seed) {
+Pcg64 seeded_generator(uint64_t seed) {
   const auto words = expand_seed(seed);
-  increment_ = (__uint128_t{words[2]} << 64 | words[3]) << 1 | 1;
-  state_ = increment_ + (__uint128_t{words[0]} << 64 | words[1]);
-  advance();
-}
-
-Pcg64::Words Pcg64::words() const {
-  return {static_cast<uint64_t>(state_), static_cast<uint64_t>(state_ >> 64),
-          static_cast<uint64_t>(increment_), static_cast<uint64_t>(increment_ >> 64)};
-}
-
-Pcg64 Pcg64::from_words(const Words& words) {
-  Pcg64 rng;
-  rng.state_ = __uint128_t{words[1]} << 64 | words[0];
-  rng.increment_ = __uint128_t{words[3]} << 64 | words[2];
+  const __uint128_t increment = (__uint128_t{words[2]} << 64 | words[3]) << 1 | 1,
+                    state = increment + (__uint128_t{words[0]} << 64 | words[1]);
+  Pcg64 rng({static_cast<uint64_t>(state), static_cast<uint64_t>(state >> 64),
+             static_cast<uint64_t>(increment), static_cast<uint64_t>(increment >> 64)});
+  // NumPy's seeding ends with one step.
+  rng.uniform(0, 1);
   return rng;
 }
 

@@ -1,8 +1,9 @@
 // Random numbers: NumPy's PCG64 for env parity, and a counter-based hash for everything else.
 #pragma once
 
-#include <array>
 #include <cstdint>
+
+#include "rlcore/interface.h"
 
 namespace rlcore {
 
@@ -28,31 +29,7 @@ constexpr uint64_t below(uint64_t bits, uint64_t bound) {
   return static_cast<uint64_t>((static_cast<__uint128_t>(bits) * bound) >> 64);
 }
 
-// Gives the draws of numpy.random.default_rng(seed), which is what a Gymnasium env has. The inline
-// methods are forced so that no copy built for a wider instruction set reaches the linker.
-class Pcg64 {
- public:
-  explicit Pcg64(uint64_t seed = 0);
-
-  [[gnu::always_inline]] double uniform(double low, double high) {
-    advance();
-    const uint64_t folded = static_cast<uint64_t>(state_ >> 64) ^ static_cast<uint64_t>(state_);
-    const unsigned turn = static_cast<unsigned>(state_ >> 122);
-    return low + (high - low) * unit_interval(folded >> turn | folded << (-turn & 63));
-  }
-
-  // The state and the increment, low word first.
-  using Words = std::array<uint64_t, 4>;
-  Words words() const;
-  static Pcg64 from_words(const Words& words);
-
- private:
-  [[gnu::always_inline]] void advance() {
-    constexpr __uint128_t kMultiplier = __uint128_t{0x2360ed051fc65da4} << 64 | 0x4385df649fccf645;
-    state_ = state_ * kMultiplier + increment_;
-  }
-
-  __uint128_t state_, increment_;
-};
+// The generator of numpy.random.default_rng(seed).
+Pcg64 seeded_generator(uint64_t seed);
 
 }  // namespace rlcore

@@ -81,6 +81,8 @@ py::dict to_arrays(Tape& tape, const StepFormat& format, const PolicyDescription
   arrays["obs"] = format.obs().build(next);
   arrays["action"] = format.action().build(next);
   arrays["next_obs"] = format.obs().build(next);
+  arrays["info"] = format.info().build(next);
+  arrays["final_info"] = format.info().build(next);
   if (policy && column < tape.columns().size()) {
     arrays["draw"] = next(policy->is_discrete()
                               ? Leaf("", NPY_INT64)
@@ -150,9 +152,10 @@ class CollectorPort {
         py::isinstance<NativePolicy>(policy) ? &policy.cast<NativePolicy&>() : nullptr;
     std::unique_ptr<Actor> actor;
     if (described) {
-      if (buffer_ &&
-          (buffer_->buffer().shape().fields.size() || buffer_->buffer().shape().state.size()))
-        throw py::value_error("a described policy fills no fields");
+      if (!collector_.extras().empty()) {
+        const HeldColumns held = buffer_->extras(py::dict(), constants, py::none(), envs);
+        for (size_t env = 0; env < envs; ++env) copy_row(collector_.extras(), env, held.columns, 0);
+      }
       actor = std::make_unique<NetActor>(described->policy, format_.shape(),
                                          described->exploring(envs));
     } else {
@@ -205,6 +208,10 @@ void bind_collector(py::module_& module) {
           "in_step_with_pool",
           [](CollectorPort& port) { return port.collector().in_step_with_pool(); })
       .def("drain", [](CollectorPort& port) { port.collector().drain(); })
+      .def("fill_from_final_info",
+           [](CollectorPort& port, Collector::SuccessorFields fields) {
+             port.collector().fill_from_final_info(std::move(fields));
+           })
       .def("snapshot", &CollectorPort::snapshot)
       .def("resume", &CollectorPort::resume)
       .def("adopt", &CollectorPort::adopt_envs)

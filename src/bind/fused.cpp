@@ -168,16 +168,17 @@ Guarded<SacSteps>* make_sac(const py::tuple& nets, py::object scaler, const py::
 }
 
 // `arrays` is the centre, radius, low and high of a Box, then any log_std; or empty for choices.
-Holding<PolicyDescription> describe(py::object net, py::object scaler, bool obs_is_double,
+Holding<PolicyDescription> describe(py::object net, py::object scaler, size_t obs_item_bytes,
                                     PolicyDescription::Head head, size_t actions, int64_t start,
                                     const py::tuple& arrays) {
   using Head = PolicyDescription::Head;
   PolicyDescription policy{net.cast<Holding<Net>&>().value,
                            scaler.cast<Holding<Scaler>&>().value,
-                           obs_is_double,
+                           obs_item_bytes,
                            head,
                            actions,
                            start};
+  require(obs_item_bytes == 1 || obs_item_bytes == 4 || obs_item_bytes == 8);
   require(actions > 0 && policy.scaler.width == policy.net.inputs() &&
           policy.net.outputs() / (head == Head::kSquashed ? 2 : 1) >= actions);
   size_t index = 0;

@@ -101,8 +101,8 @@ class PassLoan {
 };
 
 // `arrays` is the count, mean, variance, shift and scale, or empty for no normalisation.
-Holding<Scaler> make_scaler(size_t width, const py::tuple& arrays) {
-  if (arrays.empty()) return {{width}, arrays};
+Holding<Scaler> make_scaler(size_t width, const py::tuple& arrays, float pixel_scale) {
+  if (arrays.empty()) return {{.width = width, .pixel_scale = pixel_scale}, arrays};
   const auto doubles = [&](size_t index, size_t size) {
     return view<double>(arrays[index], NPY_FLOAT64, size).data();
   };
@@ -166,7 +166,7 @@ void bind_kernels(py::module_& module) {
   module.def("gae", advantages);
   py::class_<Holding<Net>>(module, "Net").def(py::init(&make_net));
   py::class_<Holding<Scaler>>(module, "Scaler")
-      .def(py::init(&make_scaler))
+      .def(py::init(&make_scaler), "width"_a, "statistics"_a, "pixel_scale"_a = 1.0f)
       .def("update", update_scaler);
   py::class_<Holding<Optimizer>>(module, "Optimizer")
       .def(py::init(&make_optimizer))

@@ -22,6 +22,11 @@ void translate(std::exception_ptr thrown) {
     if (thrown) std::rethrow_exception(thrown);
   } catch (const UsageError& error) {
     py::set_error(py::module_::import("rlcore.errors").attr("Error"), error.what());
+  } catch (const EnvFault& error) {
+    const py::object kind = py::module_::import("rlcore.errors").attr("EnvError");
+    // An env's own message need not be UTF-8.
+    const py::object text = py::bytes(error.what()).attr("decode")("utf-8", "replace");
+    py::set_error(kind, kind(text, error.env));
   } catch (const std::system_error& error) {
     py::set_error(PyExc_OSError, py::make_tuple(error.code().value(), error.what()));
   }

@@ -1,4 +1,6 @@
+#include "base/random.h"
 #include "bind/bind.h"
+#include "envs/builtin.h"
 #include "pool/native_pool.h"
 #include "python/python_pools.h"
 #include "python/stepper.h"
@@ -6,7 +8,7 @@
 namespace rlcore {
 namespace {
 
-py::dict defaults(std::span<const Setting> settings) {
+py::dict defaults(List<Setting> settings) {
   py::dict named;
   for (const Setting& setting : settings) named[setting.name] = setting.value;
   return named;
@@ -23,17 +25,31 @@ void require_size(size_t size, size_t expected) {
                           std::to_string(expected));
 }
 
+template <List<float> EnvType::* kMember>
+py::object bounds(const EnvType& type) {
+  return to_array<float>({(type.*kMember).items, (type.*kMember).count}, NPY_FLOAT32);
+}
+
 void bind_env_types(py::module_& module) {
   py::class_<EnvType>(module, "EnvType")
       .def_readonly("id", &EnvType::id)
       .def_readonly("time_limit", &EnvType::time_limit)
       .def_readonly("state_size", &EnvType::state_size)
       .def_readonly("discrete_actions", &EnvType::discrete_actions)
-      .def_readonly("action_bound", &EnvType::action_bound)
-      .def_property_readonly(
-          "obs_low", [](const EnvType& type) { return to_array(type.obs_low, NPY_FLOAT32); })
-      .def_property_readonly(
-          "obs_high", [](const EnvType& type) { return to_array(type.obs_high, NPY_FLOAT32); })
+      .def_readonly("object_bytes", &EnvType::object_bytes)
+      .def_readonly("obs_is_uint8", &EnvType::obs_is_uint8)
+      .def_property_readonly("obs_bytes", obs_bytes)
+      .def_property_readonly("obs_shape",
+                             [](const EnvType& type) {
+                               return std::vector(type.obs_shape.begin(), type.obs_shape.end());
+                             })
+      .def_property_readonly("obs_low", bounds<&EnvType::obs_low>)
+      .def_property_readonly("obs_high", bounds<&EnvType::obs_high>)
+      .def_property_readonly("action_low", bounds<&EnvType::action_low>)
+      .def_property_readonly("action_high", bounds<&EnvType::action_high>)
+      .def_static(
+          "at", [](uintptr_t address) { return reinterpret_cast<const EnvType*>(address); },
+          py::return_value_policy::reference)
       .def_property_readonly("parameters",
                              [](const EnvType& type) { return defaults(type.parameters); })
       .def_property_readonly("reset_options",
@@ -42,6 +58,7 @@ void bind_env_types(py::module_& module) {
   for (const EnvType& type : builtin_envs())
     types[type.id] = py::cast(&type, py::return_value_policy::reference);
   module.attr("builtin_envs") = types;
+  module.attr("env_interface_version") = kInterfaceVersion;
 }
 
 // A row per env of everything that changes as it steps.
@@ -65,20 +82,27 @@ py::tuple snapshot(NativePool& pool) {
     reinterpret_cast<Pcg64::Words*>(data_of(rng))[env] = pool.rng(env).words();
     reinterpret_cast<int32_t*>(data_of(steps_left))[env] = pool.steps_left(env);
   }
-  return py::make_tuple(state, rng, steps_left);
+  const std::span<const uint8_t> objects(reinterpret_cast<uint8_t*>(pool.objects().data()),
+                                         pool.objects().size());
+  return py::make_tuple(state, rng, steps_left, to_array(objects, NPY_UINT8));
 }
 
 void restore(NativePool& pool, py::handle saved_state, py::handle saved_rng,
-             py::handle saved_steps_left) {
+             py::handle saved_steps_left, py::handle saved_objects) {
   const Progress form(pool.type());
   const auto envs = static_cast<int64_t>(pool.shape().envs);
   const py::object state = form.state.checked(saved_state, envs),
                    rng = form.rng.checked(saved_rng, envs),
                    steps_left = form.steps_left.checked(saved_steps_left, envs);
+  if (const auto objects = pool.objects(); !objects.empty()) {
+    const py::object bytes =
+        Leaf("objects", NPY_UINT8).checked(saved_objects, static_cast<int64_t>(objects.size()));
+    std::memcpy(objects.data(), data_of(bytes), objects.size());
+  }
   const auto* variable = reinterpret_cast<const double*>(data_of(state));
   for (int64_t env : pool.all()) {
     for (size_t v = 0; v < pool.type().state_size; ++v) pool.state(env, v) = *variable++;
-    pool.rng(env) = Pcg64::from_words(reinterpret_cast<const Pcg64::Words*>(data_of(rng))[env]);
+    pool.rng(env) = Pcg64(reinterpret_cast<const Pcg64::Words*>(data_of(rng))[env]);
     pool.steps_left(env) = reinterpret_cast<const int32_t*>(data_of(steps_left))[env];
   }
 }
@@ -94,7 +118,7 @@ void bind_native_pool(py::module_& module) {
             require_size(seeds.size(), ids.size());
             require_size(options.size(), pool.type().reset_options.size());
             for (size_t k = 0; k < ids.size(); ++k) {
-              if (seeds[k]) pool.rng(ids[k]) = Pcg64(*seeds[k]);
+              if (seeds[k]) pool.rng(ids[k]) = seeded_generator(*seeds[k]);
             }
             pool.reset(ids, options);
           })

@@ -18,6 +18,7 @@ const BufferShape& sound(const BufferShape& shape) {
   for (size_t count :
        {shape.capacity, shape.streams, shape.frames, shape.length, shape.stride, shape.n_step})
     holds &= count >= 1 && count <= kLargestCount;
+  for (size_t field : shape.successor_fields) holds &= field < shape.fields.size();
   holds = holds && shape.slots() <= kLargestCount &&
           sum(shape.obs) + sum(shape.action) + sum(shape.fields) + sum(shape.state) < kLargestRow;
   if (!holds) throw py::value_error("a buffer has fewer than 2^31 slots, each of less than 4 GiB");
@@ -39,6 +40,7 @@ void bind_shape(py::module_& module) {
       .def_readwrite("streams", &BufferShape::streams)
       .def_readwrite("stacked", &BufferShape::stacked)
       .def_readwrite("frames", &BufferShape::frames)
+      .def_readwrite("successor_fields", &BufferShape::successor_fields)
       .def_readwrite("sequences", &BufferShape::sequences)
       .def_readwrite("burn_in", &BufferShape::burn_in)
       .def_readwrite("length", &BufferShape::length)
@@ -144,6 +146,10 @@ void bind_replay(py::module_& module) {
       .def_property_readonly("descriptor", &Buffer::descriptor)
       .def("counts", &Buffer::counts)
       .def("clear", &Buffer::clear)
+      .def("truncate",
+           [](Buffer& buffer, py::handle streams) {
+             buffer.truncate(parse_ids(streams, buffer.shape().streams));
+           })
       .def("draw", &Buffer::draw)
       .def("keys", [](Buffer& buffer) { return to_array<Serial>(buffer.keys(), NPY_INT64); })
       .def("chains",

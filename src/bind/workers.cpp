@@ -1,4 +1,5 @@
 #include "base/process.h"
+#include "base/shared_memory.h"
 #include "bind/bind.h"
 #include "pool/process_pool.h"
 #include "python/env_runner.h"
@@ -46,6 +47,10 @@ class WorkerLoop {
 
 void bind_workers(py::module_& module) {
   module.def("die_with_parent", die_with_parent);
+  // The descriptor of new shared memory, which is the caller's to close.
+  module.def("unnamed_memory", [](size_t bytes) {
+    return py::module_::import("os").attr("dup")(SharedMemory::create(bytes).descriptor());
+  });
 
   py::class_<Switchboard, std::shared_ptr<Switchboard>>(module, "Switchboard")
       .def(py::init([](size_t envs, size_t workers, int descriptor) {

@@ -49,6 +49,14 @@ void Collector::adopt(Ids ids) {
   });
 }
 
+void Collector::fill_from_final_info(SuccessorFields fields) {
+  for (const auto& [field, info] : fields) {
+    if (!buffer_ || buffer_->shape().fields.at(field) != pool_.shape().info.at(info))
+      throw std::invalid_argument("the buffer's fields do not match the pool's info");
+  }
+  successor_fields_ = std::move(fields);
+}
+
 void Collector::drain() {
   tape_ = nullptr;
   if (pool_.in_flight())
@@ -167,6 +175,12 @@ void Collector::store(Ids ids, Columns obs, Columns actions, const Results& afte
       } else {
         kept_.push_back(env);
         kept_streams_.push_back(streams_[env]);
+      }
+    }
+    for (const auto& [field, info] : successor_fields_) {
+      for (int64_t env : kept_) {
+        const Columns successor = after.first()[env] ? after.final_info() : after.info();
+        copy_row(extras().subspan(field, 1), env, successor.subspan(info, 1), env);
       }
     }
     const size_t fields = buffer_->shape().fields.size();

@@ -56,6 +56,11 @@ class Collector {
   // Returns the number of steps taken. `tape` may be null.
   int64_t run(Actor& actor, Limits limits, Tape* tape);
   Tally& tally() { return tally_; }
+  // A row per env of the buffer's fields and state. What an actor leaves alone stays as it is.
+  Columns extras() const { return extras_.columns(); }
+  // Pairs of a field and the info column that fills it once the step has been taken.
+  using SuccessorFields = std::vector<std::pair<size_t, size_t>>;
+  void fill_from_final_info(SuccessorFields fields);
   // Of the last run.
   double seconds_acting() const { return seconds_acting_; }
   // Carries on from what the caller has put in `latest` and the tally, truncating nothing.
@@ -103,6 +108,7 @@ class Collector {
   double seconds_acting_ = 0;
   Tape* tape_ = nullptr;
   Columns recorded_;
+  SuccessorFields successor_fields_;
 };
 
 }  // namespace rlcore

@@ -27,8 +27,7 @@ NetActor::NetActor(const PolicyDescription& policy, const PoolShape& shape, Expl
     : policy_(policy),
       exploring_(exploring),
       recorded_(recorded_rows(policy, exploring.noise), shape.envs) {
-  const size_t obs_bytes =
-      policy.net.inputs() * (policy.obs_is_double ? sizeof(double) : sizeof(float));
+  const size_t obs_bytes = policy.net.inputs() * policy.obs_item_bytes;
   if (shape.obs != std::vector{obs_bytes} || shape.action != std::vector{action_bytes(policy)}) {
     throw std::invalid_argument("the policy's spaces do not match the pool's");
   }
@@ -99,7 +98,9 @@ void NetActor::act_on_tile(Ids envs, const Results& latest, Columns actions) {
   float* tile = thread_scratch(2 * net_.tile_floats());
   for (size_t k = 0; k < envs.size(); ++k) {
     const std::byte* obs = latest.obs()[0].row(envs[k]);
-    if (policy_.obs_is_double) {
+    if (policy_.obs_item_bytes == 1) {
+      policy_.scaler.prepare(reinterpret_cast<const uint8_t*>(obs), net_.input(tile)[k]);
+    } else if (policy_.obs_item_bytes == sizeof(double)) {
       policy_.scaler.prepare(reinterpret_cast<const double*>(obs), net_.input(tile)[k]);
     } else {
       policy_.scaler.prepare(reinterpret_cast<const float*>(obs), net_.input(tile)[k]);

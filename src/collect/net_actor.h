@@ -16,7 +16,7 @@ struct PolicyDescription {
 
   Net net;
   Scaler scaler;
-  bool obs_is_double;
+  size_t obs_item_bytes;  // which tells uint8, float32 and float64 apart
   Head head;
   size_t actions;     // how many there are to choose from, or how many floats one has
   int64_t start = 0;  // the first choice

@@ -6,9 +6,13 @@
 namespace rlcore {
 
 Tape::Tape(const PoolShape& shape, Columns recorded, size_t expected_rows)
-    : obs_(shape.obs.size()), action_(shape.action.size()) {
-  for (const auto& group :
-       {{sizeof(int64_t), sizeof(double), 1, 1, 1, 1}, shape.obs, shape.action, shape.obs}) {
+    : obs_(shape.obs.size()), action_(shape.action.size()), info_(shape.info.size()) {
+  for (const auto& group : {{sizeof(int64_t), sizeof(double), 1, 1, 1, 1},
+                            shape.obs,
+                            shape.action,
+                            shape.obs,
+                            shape.info,
+                            shape.info}) {
     for (size_t bytes : group) columns_.push_back({nullptr, bytes});
   }
   for (const Column& column : recorded) columns_.push_back({nullptr, column.row_bytes});
@@ -48,7 +52,8 @@ void Tape::write_choice(size_t row, Ids ids, const Results& before, Columns acti
   write(kFirst, row, ids, before.all().subspan(Results::kFirst, 1));
   write(kFixed, row, ids, before.obs());
   write(kFixed + obs_, row, ids, actions);
-  write(kFixed + 2 * obs_ + action_, row, ids, recorded);
+  write(kFixed + 2 * obs_ + action_, row, ids, before.info());
+  write(kFixed + 2 * obs_ + action_ + 2 * info_, row, ids, recorded);
 }
 
 void Tape::write_outcome(size_t row, Ids ids, const Results& after) const {
@@ -57,6 +62,7 @@ void Tape::write_outcome(size_t row, Ids ids, const Results& after) const {
   write(kReward, row, ids, after.all().subspan(Results::kReward, 3));
   write(kRestarted, row, ids, after.all().subspan(Results::kRestarted, 1));
   write(kFixed + obs_ + action_, row, ids, after.final_obs());
+  write(kFixed + 2 * obs_ + action_ + info_, row, ids, after.final_info());
 }
 
 }  // namespace rlcore

@@ -11,7 +11,8 @@ namespace rlcore {
 // Transitions in the order in which they finished: what rollouts and episodes are cut from.
 class Tape {
  public:
-  // The first columns. The leaves of obs, action and next_obs follow, then what the actor recorded.
+  // The first columns. The leaves of obs, action, next_obs, info and final info follow, then what
+  // the actor recorded.
   enum { kEnv, kReward, kTerminated, kTruncated, kRestarted, kFirst, kFixed };
 
   struct Free {
@@ -42,7 +43,7 @@ class Tape {
   void reserve(size_t rows);
   void write(size_t column, size_t row, Ids ids, Columns from) const;
 
-  size_t obs_, action_, rows_ = 0, room_ = 0;
+  size_t obs_, action_, info_, rows_ = 0, room_ = 0;
   std::vector<Memory> memory_;
   std::vector<Column> columns_;
 };

@@ -1,4 +1,6 @@
 // Compiled once per instruction set.
+#include <span>
+
 #include "envs/acrobot.h"
 #include "envs/cartpole.h"
 #include "envs/mountain_car.h"

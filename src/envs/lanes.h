@@ -11,7 +11,7 @@
 #include <limits>
 
 #include "base/simd.h"
-#include "envs/env.h"
+#include "rlcore/interface.h"
 
 namespace rlcore::RLCORE_ISA {
 
@@ -70,7 +70,7 @@ template <class Env>
   for (size_t k = 0; k < kObsSize; ++k) narrow[k] = __builtin_convertvector(obs[k], Vector<float>);
   for (size_t lane = 0; lane < lanes; ++lane) {
     for (size_t k = 0; k < kObsSize; ++k)
-      slice.obs[(first + lane) * kObsSize + k] = narrow[k][lane];
+      static_cast<float*>(slice.obs)[(first + lane) * kObsSize + k] = narrow[k][lane];
     slice.terminated[first + lane] = outcome.terminated[lane] != 0;
   }
 }
@@ -103,26 +103,32 @@ template <class Env>
     }
     Env::observe(state, obs);
     for (size_t k = 0; k < kObsSize; ++k)
-      slice.obs[env * kObsSize + k] = static_cast<float>(obs[k][0]);
+      static_cast<float*>(slice.obs)[env * kObsSize + k] = static_cast<float>(obs[k][0]);
   }
 }
 
 template <class Env>
+inline constexpr size_t kObsShape[] = {std::size(Env::kObsLow)};
+
+template <class Env>
 constexpr EnvType describe() {
-  float action_bound = 0;
-  if constexpr (Env::kDiscreteActions == 0) action_bound = Env::kActionBound;
-  return {.id = Env::kId,
-          .time_limit = Env::kTimeLimit,
-          .state_size = Env::kStateSize,
-          .obs_low = Env::kObsLow,
-          .obs_high = Env::kObsHigh,
-          .discrete_actions = Env::kDiscreteActions,
-          .action_bound = action_bound,
-          .parameters = Env::kParameters,
-          .reset_options = Env::kResetOptions,
-          .step_nanoseconds = Env::kStepNanoseconds,
-          .step = step_slice<Env>,
-          .reset = reset_envs<Env>};
+  EnvType type{.id = Env::kId,
+               .time_limit = Env::kTimeLimit,
+               .state_size = Env::kStateSize,
+               .obs_shape = kObsShape<Env>,
+               .obs_low = Env::kObsLow,
+               .obs_high = Env::kObsHigh,
+               .discrete_actions = Env::kDiscreteActions,
+               .parameters = Env::kParameters,
+               .reset_options = Env::kResetOptions,
+               .step_nanoseconds = Env::kStepNanoseconds,
+               .step = step_slice<Env>,
+               .reset = reset_envs<Env>};
+  if constexpr (Env::kDiscreteActions == 0) {
+    type.action_low = Env::kActionLow;
+    type.action_high = Env::kActionHigh;
+  }
+  return type;
 }
 
 }  // namespace rlcore::RLCORE_ISA

@@ -11,7 +11,7 @@ struct MountainCarContinuous : Valley {
   static constexpr const char* kId = "MountainCarContinuous-v0";
   static constexpr int32_t kTimeLimit = 999;
   static constexpr int64_t kDiscreteActions = 0;
-  static constexpr float kActionBound = 1;
+  static constexpr float kActionLow[] = {-1}, kActionHigh[] = {1};
   static constexpr Setting kParameters[] = {
       {"power", 0.0015}, {"max_speed", 0.07}, {"goal_position", 0.45}, {"goal_velocity", 0}};
 

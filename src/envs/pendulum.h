@@ -12,7 +12,7 @@ struct Pendulum {
   static constexpr const char* kId = "Pendulum-v1";
   static constexpr int32_t kTimeLimit = 200;
   static constexpr int64_t kDiscreteActions = 0;
-  static constexpr float kActionBound = 2;
+  static constexpr float kActionLow[] = {-2}, kActionHigh[] = {2};
   static constexpr double kStepNanoseconds = 12;
   static constexpr float kObsLow[] = {-1, -1, -8};
   static constexpr float kObsHigh[] = {1, 1, 8};

@@ -1,5 +1,5 @@
 #include "base/isa.h"
-#include "envs/env.h"
+#include "envs/builtin.h"
 
 namespace rlcore {
 

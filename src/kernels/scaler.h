@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <vector>
 
 namespace rlcore {
@@ -18,6 +19,10 @@ struct Scaler {
       to[k] = count ? std::clamp(static_cast<float>((row[k] - shift[k]) / scale[k]), -kClip, kClip)
                     : static_cast<float>(row[k]);
     }
+  }
+
+  void prepare(const uint8_t* pixels, float* to) const {
+    for (size_t k = 0; k < width; ++k) to[k] = static_cast<float>(pixels[k]) / pixel_scale;
   }
 
   template <class T>
@@ -52,6 +57,7 @@ struct Scaler {
   size_t width;
   double *count = nullptr, *mean = nullptr, *variance = nullptr;
   float *shift = nullptr, *scale = nullptr;
+  float pixel_scale = 1;
 };
 
 }  // namespace rlcore

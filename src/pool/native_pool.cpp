@@ -13,9 +13,13 @@ constexpr double kNanosecondsPerThread = 8000;
 
 PoolShape shape_of(const EnvType& type, size_t envs) {
   return {envs,
-          {type.obs_low.size() * sizeof(float)},
+          {obs_bytes(type)},
           {},
-          {type.discrete_actions ? sizeof(int64_t) : sizeof(float)}};
+          {type.discrete_actions ? sizeof(int64_t) : type.action_low.size() * sizeof(float)}};
+}
+
+void raise_any(const Fault& fault, size_t first) {
+  if (fault.env >= 0) throw EnvFault(first + static_cast<size_t>(fault.env), fault.message);
 }
 
 // Lists the set flags, eight at a time since most are clear.
@@ -39,12 +43,19 @@ size_t list_set(const uint8_t* flags, size_t count, uint32_t* listed) {
 
 }  // namespace
 
+size_t obs_bytes(const EnvType& type) {
+  size_t bytes = type.obs_is_uint8 ? 1 : sizeof(float);
+  for (size_t extent : type.obs_shape) bytes *= extent;
+  return bytes;
+}
+
 NativePool::NativePool(const EnvType& type, std::vector<int32_t> time_limits, size_t threads)
     : Pool(shape_of(type, time_limits.size())),
       type_(type),
       // Off a power of two, or all of an env's variables would compete for one cache set.
       stride_(round_up(time_limits.size(), 16) + 8),
       state_(type.state_size * stride_),
+      objects_(time_limits.size() * type.object_bytes / sizeof(std::max_align_t) + 1),
       rng_(time_limits.size()),
       time_limits_(std::move(time_limits)),
       steps_left_(time_limits_),
@@ -54,22 +65,27 @@ NativePool::NativePool(const EnvType& type, std::vector<int32_t> time_limits, si
   for (const Setting& option : type.reset_options) default_options_.push_back(option.value);
 }
 
-Slice NativePool::slice(size_t first, size_t count, Column obs) {
+Slice NativePool::slice(size_t first, size_t count, Column obs, Fault& fault) {
   return {.count = count,
           .stride = stride_,
-          .state = &state_[first],
-          .parameters = &parameters_[same_parameters_ ? 0 : first],
+          .state = state_.empty() ? nullptr : &state_[first],
+          .objects = objects().data() + first * type_.object_bytes,
+          .parameters = parameters_.data() + (same_parameters_ ? 0 : first),
           .same_parameters = same_parameters_,
           .rng = &rng_[first],
           .action = nullptr,
-          .obs = reinterpret_cast<float*>(obs.row(first)),
+          .obs = obs.row(first),
           .reward = nullptr,
-          .terminated = nullptr};
+          .terminated = nullptr,
+          .fault = &fault};
 }
 
 void NativePool::reset(Ids ids, std::span<const double> options) {
   const std::vector<uint32_t> envs(ids.begin(), ids.end());
-  type_.reset(slice(0, shape().envs, board().obs()[0]), envs.data(), envs.size(), options.data());
+  Fault fault;
+  type_.reset(slice(0, shape().envs, board().obs()[0], fault), envs.data(), envs.size(),
+              options.data());
+  raise_any(fault, 0);
   for (int64_t env : ids) steps_left_[env] = time_limits_[env];
 }
 
@@ -83,11 +99,13 @@ void NativePool::set_parameter(Ids ids, size_t index, std::span<const double> va
 
 void NativePool::step_block(size_t first, size_t count, Columns actions, const Results& out) {
   const Column obs = out.obs()[0], final_obs = out.final_obs()[0];
-  Slice block = slice(first, count, obs);
+  Fault fault;
+  Slice block = slice(first, count, obs, fault);
   block.action = actions[0].row(first);
   block.reward = out.reward() + first;
   block.terminated = out.terminated() + first;
   type_.step(block);
+  raise_any(fault, first);
   std::memcpy(final_obs.row(first), obs.row(first), count * obs.row_bytes);
 
   int32_t* __restrict steps_left = &steps_left_[first];
@@ -103,6 +121,7 @@ void NativePool::step_block(size_t first, size_t count, Columns actions, const R
   const size_t found = list_set(ended, count, listed);
   if (found == 0) return;
   type_.reset(block, listed, found, default_options_.data());
+  raise_any(fault, first);
   for (size_t k = 0; k < found; ++k) steps_left[listed[k]] = time_limits_[first + listed[k]];
 }
 
@@ -122,11 +141,20 @@ void NativePool::run(Ids ids, Columns actions, const Results& out) {
   Released released(worth > 0);
   const size_t parts = std::min(worth, threads_.threads());
   if (parts <= 1) return step_part(0, ids.size());
-  // Whole cache lines of flags to each thread.
-  const size_t share = round_up((ids.size() + parts - 1) / parts, kCacheLine);
+  // Whole cache lines of flags to each thread, unless there are few envs and so slow ones.
+  const size_t even = (ids.size() + parts - 1) / parts,
+               share = even < kCacheLine ? even : round_up(even, kCacheLine);
+  std::vector<std::exception_ptr> faults(parts);
   threads_.run(parts, [&](size_t part) {
-    step_part(std::min(part * share, ids.size()), std::min((part + 1) * share, ids.size()));
+    try {
+      step_part(std::min(part * share, ids.size()), std::min((part + 1) * share, ids.size()));
+    } catch (...) {
+      faults[part] = std::current_exception();
+    }
   });
+  for (const std::exception_ptr& fault : faults) {
+    if (fault) std::rethrow_exception(fault);
+  }
 }
 
 }  // namespace rlcore

@@ -52,7 +52,8 @@ struct BufferPort::CheckedRows {
 // New arrays by name, with `rows` as their leading shape, or [rows, width] given a width.
 class BufferPort::Output {
  public:
-  Output(const BufferPort& port, size_t rows) : port_(port), rows_(static_cast<int64_t>(rows)) {}
+  Output(const BufferPort& port, size_t rows, py::handle given = py::none())
+      : port_(port), rows_(static_cast<int64_t>(rows)), given_(given) {}
 
   template <class T>
   T* array(const char* name, const Leaf& leaf, size_t width = 0) {
@@ -81,9 +82,18 @@ class BufferPort::Output {
   py::dict arrays;
 
  private:
-  py::object make(const Leaf& leaf, size_t width, int64_t more_rows = 0) const {
-    return width ? leaf.allocate_grid(rows_, static_cast<int64_t>(width))
-                 : leaf.allocate(rows_ + more_rows);
+  py::object make(const Leaf& leaf, size_t width, int64_t more_rows = 0) {
+    py::object made = width ? leaf.allocate_grid(rows_, static_cast<int64_t>(width))
+                            : leaf.allocate(rows_ + more_rows);
+    if (given_.is_none()) return made;
+    const py::object array =
+        taken_ < py::len(given_) ? given_.cast<py::list>()[taken_++] : py::object(py::none());
+    if (!PyArray_Check(array.ptr()) || !PyArray_ISCARRAY(as_array(array)) ||
+        !PyArray_SAMESHAPE(as_array(array), as_array(made)) ||
+        !PyArray_EquivArrTypes(as_array(array), as_array(made))) {
+      throw py::value_error("out must be an earlier sample of this buffer, of the same size");
+    }
+    return array;
   }
 
   py::handle key(const char* name) const {
@@ -94,6 +104,8 @@ class BufferPort::Output {
 
   const BufferPort& port_;
   int64_t rows_;
+  py::handle given_;
+  size_t taken_ = 0;
   std::deque<std::vector<Column>> columns_;
 };
 
@@ -212,8 +224,8 @@ SampleRows BufferPort::allocate(Output& output) const {
   return rows;
 }
 
-py::dict BufferPort::sample(size_t count, size_t recent, double beta) {
-  Output output(*this, count);
+py::dict BufferPort::sample(size_t count, size_t recent, double beta, py::handle out) {
+  Output output(*this, count, out);
   buffer_.sample(count, recent, beta, allocate(output));
   return output.arrays;
 }

@@ -29,7 +29,8 @@ class BufferPort {
   HeldColumns extras(const py::dict& rows, const py::dict& constants, py::handle state,
                      size_t count) const;
 
-  py::dict sample(size_t count, size_t recent, double beta);
+  // `out` is None, or the arrays of an earlier sample in order, to be written over.
+  py::dict sample(size_t count, size_t recent, double beta, py::handle out);
   // The arrays, and how many of their rows were filled.
   std::pair<py::dict, size_t> read(py::handle keys);
   // None if the chain has been overwritten.

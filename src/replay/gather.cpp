@@ -22,6 +22,7 @@ void read_obs(const Store& store, Slot slot, Columns to, size_t row) {
 void gather_steps(const Store& store, std::span<const Slot> items, const SampleRows& to) {
   struct Window {
     Slot next, next_stack;  // the observation reached so far, and its oldest frame
+    Slot last_step;
     bool growing;
     double reward, discount;
   };
@@ -34,8 +35,11 @@ void gather_steps(const Store& store, std::span<const Slot> items, const SampleR
     // A stream's newest slot is not a transition yet, so a window stops short of it.
     if (!(record.flags & Record::kTransition)) return window.growing = false;
     to.terminated[row] = record.flags & Record::kTerminated;
-    window = {record.next, stacked ? ring[window.next_stack].next : record.next,
-              !(record.flags & kEnds), window.reward + window.discount * record.reward,
+    window = {record.next,
+              stacked ? ring[window.next_stack].next : record.next,
+              window.next,
+              !(record.flags & kEnds),
+              window.reward + window.discount * record.reward,
               window.discount * gamma};
     ring.prefetch(window.next);
     return window.growing;
@@ -45,7 +49,7 @@ void gather_steps(const Store& store, std::span<const Slot> items, const SampleR
   for (size_t row = 0; row < items.size(); ++row) {
     if (row + kLookAhead < items.size()) ring.prefetch(items[row + kLookAhead]);
     const Slot slot = items[row], stack = stacked ? ring.lineage(slot).origin : slot;
-    windows[row] = {slot, stack, true, 0, 1};
+    windows[row] = {slot, stack, slot, true, 0, 1};
     growing |= extend(windows[row], row);
     read_obs(store, stack, to.obs, row);
     ring.read_step(slot, to.action, to.fields, row);
@@ -58,6 +62,8 @@ void gather_steps(const Store& store, std::span<const Slot> items, const SampleR
   }
   for (size_t row = 0; row < items.size(); ++row) {
     read_obs(store, windows[row].next_stack, to.next_obs, row);
+    for (size_t field : store.shape.successor_fields)
+      ring.read_field(windows[row].last_step, to.action, to.fields, field, row);
     to.reward[row] = static_cast<float>(windows[row].reward);
     to.discount[row] = to.terminated[row] ? 0 : static_cast<float>(windows[row].discount);
   }

@@ -88,6 +88,13 @@ class Ring {
                    });
   }
 
+  void read_field(Slot slot, Columns action, Columns fields, size_t field, size_t row) const {
+    each_step_part(slot, action, fields, row,
+                   [&](std::byte* stored, std::byte* given, size_t bytes) {
+                     if (given == fields[field].row(row)) copy_bytes(given, stored, bytes);
+                   });
+  }
+
   // Consecutive rows at once, a column at a time. Row k is the observation whose oldest frame is
   // chain[k], or the step in chain[k]; `chain` has as many slots as that reaches.
   void read_obs_run(const Slot* chain, size_t count, Columns to, size_t first_row) const;

@@ -13,6 +13,8 @@ struct BufferShape {
   // The observation leaves whose first axis is `frames` frames, oldest first.
   std::vector<bool> stacked;
   size_t frames = 1;
+  // The fields that describe a step's successor, and so come from the end of an n-step window.
+  std::vector<size_t> successor_fields;
 
   // What is sampled is an item: `length` steps that start every `stride` steps of an episode, after
   // up to `burn_in` earlier ones. Without `sequences` it is one step, read with its n-step window.

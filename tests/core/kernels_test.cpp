@@ -1,6 +1,7 @@
 #include "base/random.h"
 #include "check.h"
 #include "collect/net_actor.h"
+#include "envs/builtin.h"
 #include "kernels/dqn_step.h"
 #include "kernels/parallel.h"
 #include "kernels/pass.h"

@@ -1,7 +1,9 @@
 #include <cstring>
 #include <thread>
 
+#include "base/random.h"
 #include "check.h"
+#include "envs/builtin.h"
 #include "pool/native_pool.h"
 #include "pool/process_pool.h"
 
@@ -23,7 +25,7 @@ TEST(threads_change_no_byte_of_any_env) {
       const Table actions(alone.shape().action, envs);
       const double options[] = {type.reset_options[0].value, type.reset_options[1].value};
       for (NativePool* pool : {&alone, &shared}) {
-        for (int64_t env : pool->all()) pool->rng(env) = Pcg64(env);
+        for (int64_t env : pool->all()) pool->rng(env) = seeded_generator(env);
         pool->begin_reset(pool->all());
         pool->reset(pool->all(), options);
         pool->finish_reset(pool->all());

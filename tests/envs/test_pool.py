@@ -183,7 +183,7 @@ def test_every_kind_of_space_goes_in_as_an_action_and_comes_back(make_python):
         f=spaces.Box(-1, 1, (2,), np.float16),
         g=spaces.Box(0, 1, (1,), np.bool_),
     )
-    envs, policy = make_python(lambda: Echo(space), 3), RandomPolicy(space, 0)
+    envs, policy = make_python(lambda: Echo(space), 3), RandomPolicy(rlcore.Spec(space, space), 0)
     step, seen = envs.reset(), set()
     for _ in range(20):
         actions = policy.act(step, None, explore=True)[0]

@@ -261,7 +261,9 @@ def test_a_bad_batch_is_refused_before_any_weight_changes(make):
     assert all(map(torch.equal, learner.parameters(), before))
 
 
-@pytest.mark.parametrize(("setting", "said"), [("on", "native kernels"), ("off", "torch on cpu")])
+@pytest.mark.parametrize(
+    ("setting", "said"), [("on", "native kernels on cpu"), ("off", "torch on cpu")]
+)
 def test_the_first_line_says_which_path_runs(setting, said, monkeypatch, capsys):
     monkeypatch.setenv("RLCORE_KERNELS", setting)
     rlcore.train("ppo", "CartPole-v1", steps=1, eval_every=0)

@@ -2,12 +2,12 @@
 
 import copy
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
 
 import rlcore
+from tests.learners.helpers import trained
 from tests.toys import Match, Treadmill
 
 QUICK = {
@@ -78,31 +78,35 @@ def test_a_policy_takes_one_observation_or_many_and_evaluation_moves_nothing(mak
     assert torch.equal(policy(torch.tensor([999.0])), torch.tensor(-1))
 
 
-def sac(factory, learner="sac", **settings):
-    quick = {"steps": 2400, "warm_up": 100, "steps_per_update": 3, "batch_size": 64, "lr": 5e-3}
-    with rlcore.make(factory, 6, workers=0, seed=0) as envs:
-        return rlcore.train(learner, envs, seed=0, quiet=True, hidden=(32, 32), **quick | settings)
-
-
-def test_sac_learns_continuous_actions_in_the_envs_units():
-    policy = sac(lambda: Match(continuous=True)).policy
-    np.testing.assert_allclose(policy(np.array([[-1], [0], [1]])), [[9.5], [10], [10.5]], atol=0.1)
-
-
 @pytest.mark.parametrize(("terminate", "expected"), [(False, 5), (True, 1)])
-def test_sacs_values_bootstrap_through_a_time_limit_but_not_a_termination(terminate, expected):
-    made = []
+def test_c51_bootstraps_through_a_time_limit_but_not_a_termination(terminate, expected):
+    own = {"atoms": 21, "v_min": 0, "v_max": 10, "gamma": 0.8, "lr": 1e-2}
+    _, learner = trained(rlcore.DQN, lambda: Treadmill(terminate), **QUICK["dqn"] | own)
+    np.testing.assert_allclose(learner.action_values(torch.zeros(1)).detach(), expected, rtol=0.03)
 
-    class Kept(rlcore.SAC):
-        def update(self, batch):
-            made[:] = [self]
-            return super().update(batch)
 
-    def factory():
-        env = Treadmill(terminate)
-        env.action_space = gymnasium.spaces.Box(-1, 1, (1,))
-        return env
+def test_c51_learns_the_whole_distribution():
+    class Coin(Treadmill):
+        def step(self, action):
+            return 0, 2.0 * (self.np_random.random() < 0.25), True, False, {}
 
-    sac(factory, Kept, gamma=0.8, tau=0.1, initial_temperature=1e-4, eval_every=0)
-    values = made[0].action_values(torch.zeros(1), torch.zeros(1, 1))
-    np.testing.assert_allclose(values.detach(), expected, rtol=0.03)
+    own = {"atoms": 3, "v_min": 0, "v_max": 2, "alpha": 0, "epsilon_end": 1}
+    run, _ = trained(rlcore.DQN, Coin, **QUICK["dqn"] | own)
+    probs = run.policy.log_probs(run.policy.network(torch.zeros(1).long())).exp()
+    np.testing.assert_allclose(probs.detach()[0], [[0.75, 0, 0.25]] * 2, atol=0.05)
+
+
+def test_vtrace_values_the_learners_policy_and_not_the_one_that_acted(make):
+    envs = make(Match, 64, workers=0, seed=0)
+    values = []
+    for vtrace in (True, False):
+        config = rlcore.PPO.Config(vtrace=vtrace, hidden=(), lr=0.02, epochs=2)
+        learner, actor = rlcore.PPO(envs.spec, config, seed=0), rlcore.PPO(envs.spec, seed=1).policy
+        learner.policy.requires_grad_(False).network.head.layers[0].bias.data[0] = 30
+        with rlcore.Collector(actor, envs) as collector:
+            for _ in range(120):
+                learner.update(collector.rollout(8))
+        values.append(learner.value(torch.tensor([[-1.0], [1]])).detach())
+    # The learner always answers -1, and the actor answers at random.
+    assert values[0][0] - values[0][1] == pytest.approx(1, abs=0.15)
+    np.testing.assert_allclose(values[1], 1 / 3, atol=0.12)

@@ -10,7 +10,7 @@ from examples.actor_critic import ActorCritic
 from rlcore.learners.adam import Adam
 from rlcore.nets import MLP
 from rlcore.nets.normalizer import Normalizer
-from tests.toys import Match
+from tests.learners.helpers import CASES, batches, build, pool
 
 
 class Capturable(TorchDispatchMode):
@@ -46,57 +46,52 @@ def no_numpy(monkeypatch):
     return forbid
 
 
-def batches(learner, envs, count):
-    buffer = rlcore.ReplayBuffer(999, envs.spec, sampler=rlcore.Prioritized(), seed=0)
-    collector = rlcore.Collector(learner.policy, envs, buffer)
-    rollouts = [collector.rollout(9) for _ in range(count)]
-    return (
-        rollouts
-        if not isinstance(learner, rlcore.DQN | rlcore.SAC)
-        else [buffer.sample(16) for _ in range(count)]
-    )
-
-
-CASES = [
-    (rlcore.PPO, "CartPole-v1"),
-    (rlcore.PPO, "Pendulum-v1"),
-    (rlcore.PPO, lambda: Match(nested=True)),
-    (ActorCritic, "CartPole-v1"),
-    (rlcore.SAC, "Pendulum-v1"),
-    (rlcore.SAC, lambda: Match(nested=True, continuous=True)),
-    (rlcore.DQN, "CartPole-v1"),
-    (rlcore.DQN, lambda: Match(nested=True)),
-]
-
-
-@pytest.mark.parametrize(("kind", "env"), CASES)
-def test_every_update_is_the_same_graph_and_never_reads_the_host(kind, env, make, no_numpy):
-    envs = make(env, 4, workers=0, seed=0)
-    learner = kind(envs.spec, kind.Config(batch_size=16), seed=0)
-    traces, data = [], batches(learner, envs, 2)
+def traces_of(kind, env, settings, no_numpy):
+    """The ops of four updates, which between them are each phase twice."""
+    with pool(env) as envs:
+        learner = build(kind, envs.spec, settings)
+        traces, data = [], batches(learner, envs, 4)
     no_numpy()
     for batch in data:
         learner.scale_lr(0.5 ** len(traces))
         with Capturable() as mode:
             update = learner.update(batch)
         traces.append(mode.ops)
-    assert traces[0] == traces[1]
     assert all(isinstance(value, torch.Tensor) for value in update.metrics.values())
+    return traces
+
+
+def test_the_cases_cover_every_learner():
+    assert {case.values[0] for case in CASES} >= set(rlcore.learners.LEARNERS.values())
+
+
+@pytest.mark.parametrize(("kind", "env", "settings"), CASES)
+def test_each_phase_is_always_the_same_graph_and_never_reads_the_host(
+    kind, env, settings, no_numpy
+):
+    traces = traces_of(kind, env, settings, no_numpy)
+    assert traces[:2] == traces[2:]
 
 
 @pytest.mark.parametrize(
     "planted", [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: bool(x[0]), torch.nonzero]
 )
-def test_the_check_catches_host_reads_and_dynamic_shapes(planted):
-    with Capturable(), pytest.raises(AssertionError):
-        planted(torch.ones(3))
+def test_the_check_catches_a_host_read_or_a_dynamic_shape_in_a_learner(planted, no_numpy):
+    class Careless(rlcore.DQN):
+        def _update(self, batch, turn):
+            update = super()._update(batch, turn)
+            planted(update.priorities)
+            return update
+
+    with pytest.raises(AssertionError, match=r"on the host|dynamic shape"):
+        traces_of(Careless, "CartPole-v1", {}, no_numpy)
 
 
-@pytest.mark.parametrize(("kind", "env"), CASES)
-def test_a_state_dict_carries_on_the_same_updates(kind, env, make):
-    envs = make(env, 4, workers=0, seed=0)
-    first, second = (kind(envs.spec, kind.Config(batch_size=16), seed=seed) for seed in (0, 1))
-    earlier, later = batches(first, envs, 2)
+@pytest.mark.parametrize(("kind", "env", "settings"), CASES)
+def test_a_state_dict_carries_on_the_same_updates(kind, env, settings):
+    with pool(env) as envs:
+        first, second = (build(kind, envs.spec, settings, seed) for seed in (0, 1))
+        earlier, later = batches(first, envs, 2)
     first.update(earlier)
     second.load_state_dict(first.state_dict())
     first.update(later)
@@ -124,6 +119,26 @@ def test_ppo_draws_from_the_distribution_whose_log_prob_it_trains(env, make):
     for ours in (log_prob, torch.from_numpy(steps.log_prob)):
         torch.testing.assert_close(ours, exact.log_prob(draw))
     torch.testing.assert_close(entropy, exact.entropy())
+
+
+@pytest.mark.parametrize(
+    ("kind", "env", "settings"),
+    [c for c in CASES if c.values[0] not in (rlcore.PPO, rlcore.BC, ActorCritic)],
+)
+def test_rows_count_by_their_importance_weight_and_each_gets_a_priority(kind, env, settings):
+    def step(reward):
+        learner = build(kind, envs.spec, settings)
+        batch.reward[:8] = reward
+        return learner.update(batch).priorities, dict(learner.named_parameters())
+
+    with pool(env) as envs:
+        (batch,) = batches(build(kind, envs.spec, settings), envs, 1)
+    batch.weight[:8] = 0
+    (low, weights), (high, other_weights) = step(0), step(7)
+    assert low.shape == (16,)
+    assert (low >= 0).all()
+    assert not torch.equal(low[:8], high[:8])
+    torch.testing.assert_close(weights, other_weights, rtol=0, atol=0)
 
 
 def test_dqn_copies_its_target_at_exactly_the_period(make):
@@ -165,7 +180,7 @@ def test_a_buffer_with_another_gamma_is_an_error(make):
     envs = make("CartPole-v1", 4)
     learner = rlcore.DQN(envs.spec, rlcore.DQN.Config(gamma=0.9))
     with pytest.raises(ValueError, match=r"buffer's gamma is 0\.99, but the learner's is 0\.9"):
-        learner.update(batches(learner, envs, 1)[0])
+        learner.update(batches(rlcore.DQN(envs.spec), envs, 1)[0])
 
 
 def test_adam_equals_torchs_with_clipping():

@@ -1,4 +1,4 @@
-"""The learners' settings. They import no torch, so that help and typos are answered at once."""
+"""The settings that several learners share."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,6 +8,8 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 from rlcore import checks
 
 Activation: TypeAlias = Literal["tanh", "relu"]
+Channels: TypeAlias = Literal["auto", "first", "last"]
+Memory: TypeAlias = Literal["lstm", "gru"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,13 @@ class Config:
     activation: Activation = "tanh"
     """Between the hidden layers."""
     normalize_obs: bool = True
-    """Standardise Box observations by their running statistics."""
+    """Standardise Box observations, other than images, by their running statistics."""
+    pixel_scale: float = 255.0
+    """Images, which are uint8 arrays of 2 to 4 axes, are divided by this."""
+    channels: Channels = "auto"
+    """Where an image has its channels; auto takes the shorter of those two axes."""
+    categories: tuple[int, ...] = ()
+    """Read an image's cells as categories, not pixels: how many there are in each channel."""
     lr: float = 3e-4
     """Adam's learning rate."""
     lr_steps: int = 1_000_000
@@ -38,16 +46,19 @@ class Config:
     """Steps between evaluations, or 0 for none. By default the gap grows from 2,000 to 50,000."""
     eval_episodes: int = 20
     """Episodes in each of those evaluations."""
+    capture: bool = False
+    """On CUDA, run each update as one CUDA graph."""
+    bf16: bool = False
+    """On CUDA, run the updates' layers in bfloat16."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.hidden, list | tuple):
-            raise TypeError(f"hidden is {self.hidden!r}, expected widths such as (64, 64)")
-        vars(self).update(hidden=tuple(checks.integer("hidden", width) for width in self.hidden))
+        checks.fields(self, _sizes, "hidden", "categories")
+        checks.one_of("channels", self.channels, get_args(Channels))
         checks.one_of("activation", self.activation, get_args(Activation))
         checks.fields(self, checks.integer, "num_envs", "horizon", "batch_size", "eval_episodes")
-        checks.fields(self, checks.positive, "lr", "max_grad_norm")
+        checks.fields(self, checks.positive, "lr", "max_grad_norm", "pixel_scale")
         checks.fields(self, checks.fraction, "gamma")
-        checks.fields(self, checks.flag, "normalize_obs")
+        checks.fields(self, checks.flag, "normalize_obs", "capture", "bf16")
         checks.fields(self, checks.count, "lr_steps")
         if self.eval_every is not None:
             checks.fields(self, checks.count, "eval_every")
@@ -102,90 +113,35 @@ class ReplayConfig(Config):
     """The exponent of priorities; 0 samples uniformly."""
     beta: float = 0.4
     """The exponent of importance weights."""
+    frame_stack: int = 1
+    """How many frames the first axis of an observation has, so that replay stores each once."""
+    hold_ratio: bool = True
+    """Actors wait for the learner to keep to steps_per_update. Without it they never wait."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.fields(self, checks.integer, "capacity", "n_step")
+        checks.fields(self, checks.integer, "capacity", "n_step", "frame_stack")
         checks.fields(self, checks.positive, "steps_per_update")
         checks.fields(self, checks.fraction, "alpha", "beta")
         checks.fields(self, checks.count, "warm_up")
+        checks.fields(self, checks.flag, "hold_ratio")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOConfig(RolloutConfig):
-    lam: float = 0.95
-    """The decay of the advantage trace."""
-    clip: float = 0.2
-    """How far from 1 the probability ratio is rewarded for going."""
-    value_weight: float = 0.5
-    """Of the critic's squared error, in units of the returns' deviation."""
-    entropy_weight: float = 0.0
-    """Of the bonus for entropy."""
-    initial_std: float = 0.6
-    """Of continuous actions, where the Box is -1 to 1."""
+class OfflineConfig(Config):
+    """For learners that train only on a dataset."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fields(self, checks.fraction, "lam")
-        checks.fields(self, checks.positive, "clip", "initial_std")
-        checks.fields(self, checks.number, "value_weight", "entropy_weight")
-
-
-@dataclass(frozen=True, kw_only=True)
-class DQNConfig(ReplayConfig):
-    double: bool = True
-    """Choose the next action with the online network, and value it with the target."""
-    dueling: bool = True
-    """Predict the state's value and each action's advantage apart."""
-    target_period: int = 100
-    """Updates between copies into the target network."""
-    epsilon_start: float = 1.0
-    """The share of random actions at first."""
-    epsilon_end: float = 0.05
-    """The share of random actions once it has fallen."""
-    epsilon_steps: int = 30_000
-    """Steps over which it falls."""
-    hold: float = 1.0
-    """Mean steps for which a random action is repeated; more reaches further where moves cancel."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fields(self, checks.flag, "double", "dueling")
-        checks.fields(self, checks.integer, "target_period")
-        checks.fields(self, checks.count, "epsilon_steps")
-        checks.fields(self, checks.fraction, "epsilon_start", "epsilon_end")
-        checks.fields(self, lambda name, value: checks.number(name, value, 1), "hold")
-
-
-@dataclass(frozen=True, kw_only=True)
-class SACConfig(ReplayConfig):
-    num_envs: int = 4
-    """Envs to collect from, unless the run is given a pool."""
-    horizon: int = 1
-    """Steps of each env between rounds of learning."""
-    batch_size: int = 256
-    """Transitions per gradient step."""
     hidden: tuple[int, ...] = (256, 256)
     """Widths of the hidden layers."""
-    lr: float = 3e-4
+    activation: Activation = "relu"
+    """Between the hidden layers."""
+    lr: float = 1e-3
     """Adam's learning rate."""
-    steps_per_update: float = 1.0
-    """Transitions collected for each gradient step."""
-    capacity: int = 1_000_000
-    """Slots of replay."""
-    n_step: int = 1
-    """Steps in each return. Only the last of them gets the bonus for entropy."""
-    alpha: float = 0.0
-    """The exponent of priorities; 0 samples uniformly."""
-    tau: float = 0.005
-    """How far the target critics move towards the critics at each update."""
-    initial_temperature: float = 0.2
-    """The weight of entropy at first; it is then learned."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fields(self, checks.fraction, "tau")
-        checks.fields(self, checks.positive, "initial_temperature")
+    max_grad_norm: float = 10.0
+    """Gradients are scaled down to this norm."""
 
 
-CONFIGS: dict[str, type[Config]] = {"dqn": DQNConfig, "ppo": PPOConfig, "sac": SACConfig}
+def _sizes(name: str, value: object) -> tuple[int, ...]:
+    if not isinstance(value, list | tuple):
+        raise TypeError(f"{name} is {value!r}, expected sizes such as (64, 64)")
+    return tuple(checks.integer(name, size) for size in value)

@@ -1,0 +1,145 @@
+"""Tries an env, and says what would go wrong in training on it."""
+
+import dataclasses
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlcore import masks
+from rlcore.acting import RandomPolicy
+from rlcore.envs.compiling import CompiledEnv
+from rlcore.envs.making import make_for_training, source_of
+from rlcore.envs.pool import Pool
+from rlcore.envs.step import Step
+from rlcore.errors import EnvError
+from rlcore.nest import Nest, leaves, take
+from rlcore.spec import Space, leaf_spaces
+
+_REPLAYED_STEPS = 200
+# Enough episodes that rare states get a turn.
+_ENOUGH_EPISODES, _LEAST_STEPS = 20, 2000
+
+
+@dataclasses.dataclass
+class Report:
+    problems: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The first of each kind."""
+    notes: list[str] = dataclasses.field(default_factory=list)
+    steps: int = 0
+    episodes: int = 0
+
+
+def check(
+    env: Any, env_kwargs: Mapping[str, Any], *, steps: int, seconds: float, step_timeout: float
+) -> Report:
+    """Take up to `steps` random actions or `seconds`. A Python env runs in a worker."""
+    report, source = Report(), source_of(env)
+    apart = (
+        {}
+        if isinstance(source, CompiledEnv)
+        else {"native": False, "workers": 1, "step_timeout": step_timeout}
+    )
+    try:
+        with make_for_training(source, 2, env_kwargs=env_kwargs, **apart) as envs:
+            spec = envs.spec
+            report.notes += [
+                f"observations: {spec.observation_space}",
+                f"actions: {spec.action_space}",
+            ]
+            if masks.KEY in envs._info or masks.in_observation(spec):
+                report.notes.append("it gives action masks, which were obeyed")
+            _play(envs, report, steps, time.monotonic() + seconds)
+            _replay(envs, report, min(report.steps, _REPLAYED_STEPS))
+    except EnvError as error:
+        report.problems["failure"] = str(error)
+    return report
+
+
+def _steps(envs: Pool, seeds: list[int]) -> Iterator[Step]:
+    """A reset, and then steps in which both envs take the first one's random action."""
+    step, policy = envs.reset(seed=seeds), RandomPolicy(envs.spec, 0)
+    while True:
+        yield step
+        action = policy.act(step, None, explore=True)[0]
+        step = envs.step(
+            take(action, [0, 0]) if seeds[0] == seeds[1] and _alike(step, 0, step, 1) else action
+        )
+
+
+def _play(envs: Pool, report: Report, limit: int, deadline: float) -> None:
+    space, stream = leaf_spaces(envs.spec.observation_space), _steps(envs, [1, 2])
+    start, pays = next(stream), False
+    _inspect(report, space, start.obs)
+    for step in stream:
+        _inspect(report, space, step.final_obs)
+        if step.first.any():
+            _inspect(report, space, step.obs)
+        report.steps, report.episodes = report.steps + 1, report.episodes + int(step.first.sum())
+        pays = pays or bool(step.reward.any())
+        enough = report.episodes >= _ENOUGH_EPISODES and report.steps >= _LEAST_STEPS
+        if enough or report.steps >= limit or time.monotonic() > deadline:
+            break
+    if report.episodes == 0:
+        report.problems["endless"] = (
+            f"no episode ended in {report.steps:,} steps, so evaluation would not either; "
+            "add gymnasium.wrappers.TimeLimit, or allow more --steps and --seconds"
+        )
+    if not pays:
+        report.notes.append("random actions never earned a reward, so learning may not start")
+    if _alike(start, 0, start, 1):
+        report.notes.append("two different seeds gave the same first observation")
+
+
+def _replay(envs: Pool, report: Report, count: int) -> None:
+    """Two envs in one process differ if they share a global generator. One that is run again
+    differs from itself if something outlasts its reset."""
+    earlier: list[Step] = []
+    for attempt in range(2):
+        for number, step in zip(range(count + 1), _steps(envs, [0, 0]), strict=False):
+            earlier.append(step)
+            if not (
+                _alike(step, 0, step, 1) and (attempt == 0 or _alike(step, 0, earlier[number], 0))
+            ):
+                report.problems["seeds"] = (
+                    f"the same seed and actions gave different results after {number} steps, so "
+                    "runs will not repeat; call super().reset(seed=seed), draw only from "
+                    "self.np_random, and keep nothing from one episode to the next"
+                )
+                return
+
+
+def _alike(one: Step, row: int, other: Step, other_row: int) -> bool:
+    first, second = (leaves((s.obs, s.final_obs, s.reward, s.first)) for s in (one, other))
+    return all(np.array_equal(a[row], b[other_row]) for a, b in zip(first, second, strict=True))
+
+
+def _inspect(report: Report, space: Nest, obs: Nest, name: str = "obs") -> None:
+    """For what a pool lets through. It refuses wrong shapes, NaN and bad discrete values itself."""
+    if isinstance(space, dict | tuple):
+        for key in space if isinstance(space, dict) else range(len(space)):
+            _inspect(report, space[key], obs[key], f"{name}[{key!r}]")
+    elif isinstance(space, spaces.Box):
+        _inspect_box(report, space, obs, name)
+
+
+def _inspect_box(report: Report, box: Space, rows: Any, name: str) -> None:
+    assert isinstance(box, spaces.Box)
+    for kind, wrong in (
+        ("infinite", np.isinf(rows)),
+        ("bounds", (rows < box.low) | (rows > box.high)),
+    ):
+        if wrong.any():
+            row, *at = map(int, np.argwhere(wrong)[0])
+            place = tuple(at)
+            why = (
+                "which no network can take in"
+                if kind == "infinite"
+                else f"outside its space's {box.low[place]:g} to {box.high[place]:g}"
+            )
+            report.problems.setdefault(
+                f"{kind} {name}", f"{name}{at or ''} was {rows[row][place]:g}, {why}"
+            )
+            return

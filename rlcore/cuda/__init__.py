@@ -1,0 +1,1 @@
+"""Keeps a GPU busy: staged copies, and updates as CUDA graphs."""

@@ -1,0 +1,135 @@
+"""Actors on a Ray cluster, whose steps come through its object store."""
+
+import contextlib
+import logging
+import signal
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import ray
+from ray import exceptions
+
+from rlcore.distributed.actor import Actor, Chunk, Job, reported
+from rlcore.distributed.weights import Weights
+from rlcore.errors import Error
+
+_log = logging.getLogger("rlcore")
+
+# Of each actor. With no limit, one that crashes at every start would hold the run for ever.
+_MOST_RESTARTS = 20
+
+
+class RayActors:
+    """Ray places the actors and restarts them. Each has a fixed number of calls outstanding, and
+    gets another only when the learner takes a result, so memory stays flat however slow that is.
+    """
+
+    writes_replay = False
+
+    def __init__(self, job: Job, address: str, seed: int) -> None:
+        if address in ("", "local"):
+            raise ValueError(
+                f"ray is {address!r}, which would start a cluster; expected the address of one"
+            )
+        self._job, self._address, self._seed = job, address, seed
+        self._closing = contextlib.ExitStack()
+        self._handles: list[Any] = []
+        self._calls: list[deque[Any]] = [deque() for _ in range(job.actors)]
+        # A second call hides the round trip, but would leave a rollout another update behind.
+        self._depth = 1 if job.replay is None else 2
+        self._offer: tuple[int, list[Any]] = (0, [])
+        self._newest: Weights | None = None
+
+    def start(self) -> None:
+        if not ray.is_initialized():
+            self._connect()
+        cores = max(self._job.plan.workers or 0, 1)
+        if (needed := cores * self._job.actors) > (found := ray.cluster_resources().get("CPU", 0)):
+            _log.warning("the actors need %d CPUs, but the cluster has %d so far", needed, found)
+        options = {"num_cpus": cores, "max_restarts": _MOST_RESTARTS, "max_task_retries": -1}
+        remote: Any = ray.remote(**options)(_Remote)  # type: ignore[call-overload]
+        job = self._job.pickled()
+        for index in range(self._job.actors):
+            self._handles.append(handle := remote.remote(job, index, self._seed))
+            self._closing.callback(ray.kill, handle)
+
+    def publish(self, weights: Weights) -> bool:
+        self._newest = weights
+        return True
+
+    def receive(self, timeout: float) -> list[Chunk]:
+        """At most one chunk of each actor, in the order in which it was asked for them."""
+        self._ask()
+        oldest = [calls[0] for calls in self._calls]
+        ray.wait(oldest, num_returns=1, timeout=timeout)
+        done, chunks = set(ray.wait(oldest, num_returns=len(oldest), timeout=0)[0]), []
+        for index, calls in enumerate(self._calls):
+            if calls[0] not in done:
+                continue
+            try:
+                # With a timeout, since its node may have gone since it was found ready.
+                result = ray.get(calls[0], timeout=1)
+            except exceptions.GetTimeoutError:
+                continue
+            except exceptions.ObjectLostError:
+                result = None
+            except exceptions.RayError as error:
+                raise Error(f"actor {index} could not be kept running on Ray: {error}") from error
+            calls.popleft()
+            if isinstance(result, Error):
+                raise result
+            if result is not None:
+                chunks.append(result)
+        return chunks
+
+    def close(self) -> None:
+        with self._closing:
+            closes = [handle.close.options(max_task_retries=0).remote() for handle in self._handles]
+            if closes:
+                ray.wait(closes, num_returns=len(closes), timeout=2)
+
+    def _ask(self) -> None:
+        for handle, calls in zip(self._handles, self._calls, strict=True):
+            while len(calls) < self._depth:
+                if self._newest is not None:
+                    # In a list, so that Ray fetches it only for an actor that lacks it.
+                    self._offer = self._offer[0] + 1, [ray.put(self._newest)]
+                    self._newest = None
+                calls.append(handle.collect.remote(*self._offer))
+
+    def _connect(self) -> None:
+        # Ray replaces this handler, with one that would skip the run's last checkpoint.
+        usual = signal.getsignal(signal.SIGTERM)
+        try:
+            ray.init(self._address, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError) as error:
+            raise Error(f"could not join a Ray cluster at {self._address}: {error}") from error
+        finally:
+            if usual is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, usual)
+        self._closing.callback(ray.shutdown)
+
+
+class _Remote:
+    def __init__(self, job: bytes, index: int, seed: int) -> None:
+        self._arguments, self._offer = (job, index, seed), 0
+        self._actor: Actor | None = None
+
+    def collect(self, offer: int, weights: list[Any]) -> Chunk | Error:
+        job, index, seed = self._arguments
+        try:
+            if self._actor is None:
+                # Ray does not tell an actor how often it has been restarted.
+                self._actor = Actor(Job.unpickled(job), index, time.time_ns(), seed)
+            if offer > self._offer:
+                self._offer = offer
+                self._actor.adopt(ray.get(weights[0]))
+            return self._actor.collect()
+        except Exception as error:
+            return reported(error, index)
+
+    def close(self) -> None:
+        if self._actor is not None:
+            self._actor.close()

@@ -1,0 +1,201 @@
+"""The stage that gives actors the policy, and takes in what they collect."""
+
+import contextlib
+import dataclasses
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from rlcore import seeding
+from rlcore.batch import Rollout
+from rlcore.collector import Stats
+from rlcore.distributed import weights
+from rlcore.distributed.actor import STATE_EXTRA, Chunk, Job, tags_for
+from rlcore.distributed.local import LocalActors
+from rlcore.errors import Error
+from rlcore.learners import Learner
+from rlcore.loop import OnlineContext
+from rlcore.loop.together import merged
+from rlcore.nest import map_leaves
+from rlcore.replay import ReplayBuffer
+from rlcore.replay.settings import TRANSITION
+
+_log = logging.getLogger("rlcore")
+
+# Steps reach shared replay unannounced, so they are looked for more often than messages are.
+_SHARED_POLL_SECONDS, _POLL_SECONDS = 0.001, 0.1
+_LONG_WAIT_SECONDS = 60.0
+_NOTHING = Stats(0, np.zeros(0), np.zeros(0, np.int64), {}, 0.0)
+
+
+class Transport(Protocol):
+    writes_replay: bool
+
+    def start(self) -> None: ...
+    def publish(self, weights: weights.Weights) -> bool: ...
+    def receive(self, timeout: float) -> list[Chunk]: ...
+    def close(self) -> None: ...
+
+
+class Gather:
+    """Waits for new steps in `buffer` or, without one, makes a rollout per actor the batch.
+
+    The first call also waits out the warm-up. `ctx.exploration["lag"]` is how many updates behind
+    the learner the actors' policies were.
+    """
+
+    def __init__(
+        self, learner: Learner, job: Job, buffer: ReplayBuffer | None, seed: int, ray: str | None
+    ) -> None:
+        self._learner, self._job, self._buffer, self._seed, self._ray = (
+            learner,
+            job,
+            buffer,
+            seed,
+            ray,
+        )
+        self._counted, self._lag = 0, 0.0
+        self._published: object = None
+        self._last: dict[int, Chunk] = {}
+        self._early: list[Chunk] = []
+
+    @contextlib.contextmanager
+    def running(self, ctx: OnlineContext, stages: object) -> Iterator[None]:
+        self._started = False
+        with contextlib.closing(
+            self._transport(seeding.derive(self._seed, f"at {ctx.steps}"))
+        ) as actors:
+            self._actors = actors
+            yield
+
+    def __call__(self, ctx: OnlineContext) -> None:
+        start, learner = time.perf_counter(), self._learner
+        warm_up = getattr(learner.config, "warm_up", 0)
+        warming = self._counted < warm_up
+        if not warming or learner.policy.recurrent:
+            self._publish()
+        if not self._started:
+            self._actors.start()
+            self._started = True
+
+        if self._buffer is None:
+            chunks = self._rollouts(ctx)
+            steps = sum(chunk.stats.steps for chunk in chunks)
+        else:
+            chunks = self._steps(ctx, self._buffer, max(self._counted + 1, warm_up))
+            steps = self._buffer._core.counts().added - self._counted
+        self._counted += steps
+        ctx.env_steps += steps
+        if not warming:
+            stats = merged([chunk.stats for chunk in chunks]) if chunks else _NOTHING
+            ctx.stats = dataclasses.replace(stats, steps=steps)
+            ctx.episodes += len(stats.returns)
+        if versions := [chunk.version for chunk in chunks if chunk.version >= 0]:
+            self._lag = learner.updates - sum(versions) / len(versions)
+        ctx.exploration["lag"] = self._lag
+        ctx.seconds_in["envs"] += time.perf_counter() - start
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"counted": self._counted}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._counted = state["counted"]
+        _log.warning("actors cannot be restored: open episodes were truncated, with fresh seeds")
+
+    def _transport(self, seed: int) -> Transport:
+        if self._ray is None:
+            return LocalActors(self._job, self._learner.policy, self._buffer, seed)
+        try:
+            from rlcore.distributed.cluster import RayActors
+        except ModuleNotFoundError as error:
+            raise Error("Ray is not installed; it comes with rlcore's ray extra") from error
+        return RayActors(self._job, self._ray, seed)
+
+    def _publish(self) -> None:
+        learner = self._learner
+        current = learner.updates, getattr(learner.policy, "epsilon", None)
+        if current != self._published and self._actors.publish(
+            weights.pack(learner.policy, learner.updates)
+        ):
+            self._published = current
+
+    def _steps(self, ctx: OnlineContext, buffer: ReplayBuffer, wanted: int) -> list[Chunk]:
+        shared, chunks = self._actors.writes_replay, []
+        for timeout in _patiently(ctx, _SHARED_POLL_SECONDS if shared else _POLL_SECONDS):
+            for chunk in self._receive(timeout):
+                if chunk.rollout is not None:
+                    self._store(buffer, chunk, chunk.rollout)
+                chunks.append(dataclasses.replace(chunk, rollout=None))
+            if buffer._core.counts().added >= wanted:
+                break
+        return chunks
+
+    def _rollouts(self, ctx: OnlineContext) -> list[Chunk]:
+        count = self._job.actors
+        for timeout in _patiently(ctx, _POLL_SECONDS):
+            if len(self._early) >= count:
+                chunks, self._early = self._early[:count], self._early[count:]
+                ctx.batch = _side_by_side([c.rollout for c in chunks if c.rollout is not None])
+                return chunks
+            self._early += self._receive(timeout)
+        return []
+
+    def _receive(self, timeout: float) -> list[Chunk]:
+        chunks = self._actors.receive(timeout)
+        if self._actors.writes_replay:
+            return chunks
+        for chunk in chunks:
+            last, self._last[chunk.actor] = (
+                self._last.get(chunk.actor),
+                dataclasses.replace(chunk, rollout=None),
+            )
+            if last is not None and last.life != chunk.life:
+                _log.warning(
+                    "actor %d was lost; its open episodes are truncated, and it has been replaced",
+                    chunk.actor,
+                )
+            follows = last is not None and (last.life, last.serial + 1) == (
+                chunk.life,
+                chunk.serial,
+            )
+            if not follows and self._buffer is not None:
+                self._buffer._core.truncate(self._job.streams(chunk.actor))
+        return chunks
+
+    def _store(self, buffer: ReplayBuffer, chunk: Chunk, rollout: Rollout) -> None:
+        tags, streams = tags_for(self._job, chunk.version), np.array(self._job.streams(chunk.actor))
+        for row in range(len(rollout)):
+            step = rollout[row]
+            fields = {n: step[n] for n in buffer.fields if n in step and n not in tags}
+            buffer._port.add(
+                tuple(step[name] for name in TRANSITION),
+                fields,
+                buffer._constants(tags, fields),
+                vars(step).get(STATE_EXTRA),
+                None,
+                streams,
+                step.first,
+                step.restarted,
+            )
+
+
+def _patiently(ctx: OnlineContext, seconds: float) -> Iterator[float]:
+    """How long to wait at each try, until the run is interrupted. The first try does not wait."""
+    start, notice = time.monotonic(), _LONG_WAIT_SECONDS
+    yield 0.0
+    while not ctx.finished:
+        if (waited := time.monotonic() - start) > notice:
+            notice *= 4
+            _log.warning("still waiting for the actors after %.0f s", waited)
+        yield seconds
+
+
+def _side_by_side(rollouts: Sequence[Rollout]) -> Rollout:
+    fields = map_leaves(lambda *parts: np.concatenate(parts, 1), *map(vars, rollouts))
+    joined = Rollout.unchecked(fields, fields["reward"].shape)
+    states = [rollout.state for rollout in rollouts]
+    joined.state = None if states[0] is None else np.concatenate(states)
+    return joined

@@ -1,0 +1,82 @@
+"""Implicit Q-learning (Kostrikov et al., 2022)."""
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rlcore.batch import Batch
+from rlcore.configs import IQLConfig
+from rlcore.learners import base
+from rlcore.learners.adam import Adam
+from rlcore.learners.targets import follow, target_of
+from rlcore.nest import Nest
+from rlcore.nets.encoders import EncoderFactory
+from rlcore.nets.networks import Critics
+from rlcore.policies import CategoricalPolicy, GaussianPolicy
+
+_LARGEST_WEIGHT = 100.0
+_LOG_STD_FLOOR = -3.0
+
+
+class IQL(base.Learner):
+    """For Discrete actions or a bounded Box, from a dataset. Its priorities are |TD error|.
+
+    Only the data's own actions are ever valued, so its targets need no mask.
+    """
+
+    Config = IQLConfig
+    config: IQLConfig
+    policy: CategoricalPolicy | GaussianPolicy
+
+    def build(self, net: EncoderFactory | None, seed: int | None) -> None:
+        config, discrete = self.config, isinstance(self.spec.action_space, spaces.Discrete)
+        self._size = self._choices() if discrete else self._box_size("a Discrete or ")
+        self.policy = (CategoricalPolicy if discrete else GaussianPolicy)(
+            self.spec, self.network(self._size, net), normalize=config.normalize_obs, seed=seed
+        )
+        self.critics, self.baseline = Critics(self._body(net), self._size), self.network(1, net)
+        self.targets = target_of(self.critics)
+        self.actor_optimizer, self.critic_optimizer, self.baseline_optimizer = (
+            Adam(module.parameters(), config.lr, config.max_grad_norm, eps=1e-8)
+            for module in (self.policy, self.critics, self.baseline)
+        )
+
+    def value(self, obs: Nest) -> Tensor:
+        """[B]: the expectile of the data's action values, for raw observations given as tensors."""
+        return self.baseline(self.policy.inputs(obs))[:, 0]  # type: ignore[no-any-return]
+
+    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
+        config, policy = self.config, self.policy
+        inputs, next_inputs = self._transition_inputs(batch)
+        action, reward, discount, weight = self._tensors(
+            batch, "action", "reward", "discount", "weight"
+        )
+        if isinstance(policy, GaussianPolicy):
+            draw = judged = policy.unit_action(action)
+        else:
+            draw = action.long() - policy.start
+            judged = (draw[:, None] == torch.arange(self._size, device=self.device)).float()
+        with torch.no_grad():
+            action_value = self.targets(inputs, judged).amin(0).float()
+            target = reward + discount * self.baseline(next_inputs)[:, 0]
+
+        advantage = action_value - self.baseline(inputs)[:, 0]
+        lean = torch.where(advantage > 0, config.expectile, 1 - config.expectile)
+        value_loss = (weight * lean * advantage.square()).mean()
+        self.baseline_optimizer.minimize(value_loss)
+
+        error = self.critics(inputs, judged) - target
+        critic_loss = (weight * error.square()).mean()
+        self.critic_optimizer.minimize(critic_loss)
+        follow(self.targets, self.critics, config.tau)
+
+        favour = (config.advantage_weight * advantage.detach()).exp().clamp(max=_LARGEST_WEIGHT)
+        log_prob, _ = policy.log_prob_and_entropy(policy.network(inputs), draw)
+        actor_loss = -(weight * favour * log_prob).mean()
+        self.actor_optimizer.minimize(actor_loss)
+        if isinstance(policy, GaussianPolicy):
+            # On an axis that the data never varies, the likelihood would grow without end.
+            policy.log_std.detach().clamp_(min=_LOG_STD_FLOOR)
+
+        losses = {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}
+        return base.Update(base.detached(losses), error.detach().abs().mean(0))

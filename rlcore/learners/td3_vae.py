@@ -1,0 +1,138 @@
+"""TD3 in the latent action space of a conditional VAE (after Li et al., 2022)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcore import ranks
+from rlcore.batch import Batch
+from rlcore.configs import TD3VAEConfig
+from rlcore.learners import base
+from rlcore.learners.adam import Adam
+from rlcore.learners.td3 import TD3
+from rlcore.nest import Nest
+from rlcore.nets.encoders import EncoderFactory, StockEncoder, count_features
+from rlcore.nets.mlp import MLP
+from rlcore.policies.deterministic import LatentPolicy
+from rlcore.replay import Field
+
+_TAIL = 0.02
+_LOG_STD_RANGE = (-6.0, 2.0)
+# How far the latents' range and the usual error move towards those of each batch.
+_TRACKING = 0.02
+
+
+class TD3VAE(TD3):
+    """For a bounded Box. Each update steps the VAE, and then TD3 on rows not tagged `warm_up`."""
+
+    Config = TD3VAEConfig
+    config: TD3VAEConfig
+    policy: LatentPolicy
+    usual_error: Tensor
+
+    def build(self, net: EncoderFactory | None, seed: int | None) -> None:
+        config, body, actions = self.config, self._body(net), self._box_size()
+        size = config.latent_size or 2 * actions
+        self.flatten = StockEncoder(body.space, body.images, convolve=False)
+        self.policy = policy = LatentPolicy(
+            self.spec,
+            body,
+            size,
+            count_features(self.flatten, body.space, body.images),
+            normalize=config.normalize_obs,
+            seed=seed,
+            deviation=config.exploration_noise,
+        )
+        self.encoder = MLP((policy.context_size + actions, *body.hidden, 2 * size), body.activation)
+        self.register_buffer("usual_error", torch.zeros(()))
+        self._build_critics(net, size)
+        vae = torch.nn.ModuleList([self.encoder, policy.context, policy.decoder])
+        self.vae_optimizer = Adam(vae.parameters(), config.vae_lr, config.max_grad_norm, eps=1e-8)
+
+    def replay_settings(self, *, info_masks: bool = False) -> dict[str, Any]:
+        settings = super().replay_settings(info_masks=info_masks)
+        settings["fields"] |= {"warm_up": Field((), np.bool_), "latent": Field((self._size,))}
+        return settings
+
+    def action_values(self, obs: Nest, action: Tensor) -> Tensor:
+        inputs, unit = self.policy.inputs(obs), self.policy.unit_action(action)
+        return self.critics(inputs, self._encode(self.policy.context(inputs), unit)[0])  # type: ignore[no-any-return]
+
+    def _turn(self, batch: Batch) -> base.Turn:
+        tagged = batch.warm_up if "warm_up" in batch else None
+        (any_for_td3,) = ranks.anywhere(not (isinstance(tagged, np.ndarray) and tagged.all()))
+        turn = super()._turn(batch)
+        drawn = turn.drawn, self._normal(len(batch), self._size)
+        return base.Turn(turn.phase if any_for_td3 else "vae", drawn)
+
+    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
+        config, policy = self.config, self.policy
+        inputs, next_inputs = self._transition_inputs(batch)
+        action, weight = self._tensors(batch, "action", "weight")
+        action, change = (
+            policy.unit_action(action),
+            self.flatten(next_inputs) - self.flatten(inputs),
+        )
+        metrics = self._step_vae(inputs, action, change, weight, turn.drawn[1])
+
+        with torch.no_grad():
+            context = policy.context(inputs)
+            latent = self._encode(context, action)[0].float()
+            fresh_error = self._error(context, latent, action, change)
+            self._track(latent, fresh_error)
+            if turn.phase == "vae":
+                return base.Update(metrics, fresh_error)
+            if "latent" in batch:
+                (stored,) = self._tensors(batch, "latent")
+                error = self._error(context, stored, action, change)
+                stale = error > config.reencode_factor * self.usual_error
+                latent = torch.where(stale[:, None], latent, stored)
+                metrics["reencoded_share"] = stale.float().mean()
+
+        tagged = torch.zeros_like(weight, dtype=torch.bool)
+        if "warm_up" in batch:
+            tagged = self._tensors(batch, "warm_up")[0].bool()
+        turn, weight = base.Turn(turn.phase, turn.drawn[0]), weight.masked_fill(tagged, 0)
+        td3 = self._step(batch, turn, inputs, next_inputs, latent, weight)
+        assert td3.priorities is not None
+        return base.Update(metrics | td3.metrics, torch.where(tagged, fresh_error, td3.priorities))
+
+    def _chosen(self, unit: Tensor) -> Tensor:
+        return self.policy.latent(unit)
+
+    def _encode(self, context: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.encoder(torch.cat([context, action], 1)).chunk(2, 1)
+        return mean, log_std.clamp(*_LOG_STD_RANGE)
+
+    def _errors(
+        self, context: Tensor, latent: Tensor, action: Tensor, change: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's mean squared error in the action, and in the change of state."""
+        decoded, predicted = self.policy.decode(context, latent)
+        return (decoded - action).square().mean(1), (predicted - change).square().mean(1)
+
+    def _error(self, context: Tensor, latent: Tensor, action: Tensor, change: Tensor) -> Tensor:
+        in_action, in_change = self._errors(context, latent, action, change)
+        return in_action + self.config.dynamics_weight * in_change
+
+    def _step_vae(
+        self, inputs: Nest, action: Tensor, change: Tensor, weight: Tensor, noise: Tensor
+    ) -> dict[str, Tensor]:
+        config, context = self.config, self.policy.context(inputs)
+        mean, log_std = self._encode(context, action)
+        std = log_std.exp()
+        divergence = (0.5 * (mean.square() + std.square() - 1) - log_std).sum(1)
+        errors = self._errors(context, mean + std * noise, action, change)
+        action_loss, dynamics_loss, kl = ((weight * each).mean() for each in (*errors, divergence))
+        self.vae_optimizer.minimize(
+            action_loss + config.dynamics_weight * dynamics_loss + config.kl_weight * kl
+        )
+        return base.detached({"action_loss": action_loss, "dynamics_loss": dynamics_loss, "kl": kl})
+
+    def _track(self, latent: Tensor, error: Tensor) -> None:
+        ordered, tail = latent.sort(0).values, int(_TAIL * len(latent))
+        seen = torch.stack([ordered[tail], ordered[-1 - tail]])
+        self.policy.latent_range.lerp_(ranks.mean(seen), _TRACKING)
+        self.usual_error.lerp_(ranks.mean(error.mean()), _TRACKING)

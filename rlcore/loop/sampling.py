@@ -1,0 +1,51 @@
+"""Between replay and a learner: samples one way, and priorities the other."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rlcore.batch import Sample
+from rlcore.cuda.staging import staging_for
+from rlcore.learners import Learner
+from rlcore.replay import Mix, ReplayBuffer
+
+
+class Sampler:
+    """On a GPU, samples are gathered straight into pinned memory, and an update's priorities are
+    written once the next one is queued, so that the device never runs dry waiting for the host.
+    """
+
+    def __init__(self, learner: Learner, buffer: ReplayBuffer | Mix) -> None:
+        self._buffer, self._size = buffer, learner.config.batch_size
+        self._staging = staging_for(learner, learner.device)
+        self._prioritized = isinstance(buffer, Mix) or buffer.sampler is not None
+        self._example: Sample | None = None
+        self._pending: tuple[NDArray[Any], Callable[[], NDArray[Any]]] | None = None
+
+    def sample(self) -> Sample:
+        buffer, staging = self._buffer, self._staging
+        if staging is None or isinstance(buffer, Mix):
+            return buffer.sample(self._size)
+        if self._example is None:
+            self._example = buffer.sample(self._size)
+            return self._example
+        out = Sample.unchecked(staging.lend(vars(self._example)), self._example.shape)
+        return buffer.sample(self._size, out=out)
+
+    def prioritize(self, sample: Sample, priorities: Tensor | None) -> None:
+        if not self._prioritized or priorities is None:
+            return
+        if self._staging is None:
+            self._buffer.update_priorities(sample.key, priorities.numpy(force=True))
+            return
+        pending = sample.key.copy(), self._staging.download(priorities)
+        self.flush()
+        self._pending = pending
+
+    def flush(self) -> None:
+        """Write the priorities that are still on their way."""
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            self._buffer.update_priorities(pending[0], pending[1]())

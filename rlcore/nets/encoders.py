@@ -1,0 +1,104 @@
+"""From prepared observations to a row of features each."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.nets.images import ImageReader, Images, is_image
+from rlcore.spec import Space, integer_bounds, leaf_spaces
+
+EncoderFactory: TypeAlias = Callable[[], nn.Module]
+
+# The filters, kernel and stride of each layer, by the shortest side that they are for.
+_CONVOLUTIONS = {36: ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 12: ((16, 3, 2), (32, 3, 2))}
+
+
+class StockEncoder(nn.Module):
+    """Every leaf side by side: categories one-hot, and all but small images through a CNN."""
+
+    def __init__(self, space: Space, images: Images, *, convolve: bool = True) -> None:
+        super().__init__()
+
+        def coder(leaf: Space) -> nn.Module | None:
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                return _OneHot(leaf)
+            return _cnn(ImageReader(leaf, images).shape) if convolve and is_image(leaf) else None
+
+        self._coders = [coder(leaf) for leaf in leaves(leaf_spaces(space))]
+        self.coders = nn.ModuleList(coder for coder in self._coders if coder is not None)
+
+    @property
+    def learns(self) -> bool:
+        return next(self.parameters(), None) is not None
+
+    def forward(self, inputs: Nest) -> Tensor:
+        parts = [
+            _rows(leaf).float() if coder is None else coder(leaf)
+            for leaf, coder in zip(leaves(inputs), self._coders, strict=True)
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+class _OneHot(nn.Module):
+    offsets: Tensor
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        low, high = map(np.ravel, integer_bounds(space) or ())
+        sizes = high - low + 1
+        self._width = int(sizes.sum())
+        self.register_buffer(
+            "offsets", torch.tensor(sizes.cumsum() - sizes - low), persistent=False
+        )
+
+    def forward(self, values: Tensor) -> Tensor:
+        # torch's own one_hot reads the largest value on the host.
+        coded = torch.zeros(values.shape[0], self._width, device=values.device)
+        return coded.scatter_(1, _rows(values) + self.offsets, 1.0)
+
+
+def _cnn(shape: tuple[int, ...]) -> nn.Module | None:
+    depth, layers = shape[0], list[nn.Module]()
+    fitting = (plan for side, plan in _CONVOLUTIONS.items() if min(shape[1:]) >= side)
+    for filters, kernel, stride in next(fitting, ()):
+        # Padded where a stride would otherwise never reach the last row or column.
+        padding = 1 if (kernel, stride) == (3, 2) else 0
+        layers += [nn.Conv2d(depth, filters, kernel, stride, padding), nn.ReLU()]
+        depth = filters
+    return nn.Sequential(*layers, nn.Flatten()) if layers else None
+
+
+def _rows(leaf: Tensor) -> Tensor:
+    return leaf if leaf.dim() == 2 else leaf.reshape(leaf.shape[0], math.prod(leaf.shape[1:]))
+
+
+def build_encoder(
+    space: Space, net: EncoderFactory | None, images: Images
+) -> tuple[nn.Module, int]:
+    """The user's encoder or the stock one, and how many features it gives."""
+    if isinstance(net, nn.Module) or not (net is None or callable(net)):
+        raise TypeError(f"net is {type(net).__name__}, expected a function that builds a module")
+    encoder = StockEncoder(space, images) if net is None else net()
+    if not isinstance(encoder, nn.Module):
+        raise TypeError(f"net returned {encoder!r}, expected a torch module")
+    return encoder, count_features(encoder, space, images)
+
+
+def count_features(encoder: nn.Module, space: Space, images: Images) -> int:
+    def example(leaf: Space) -> Tensor:
+        low, _ = integer_bounds(leaf) or (np.float32(0), None)
+        shape = ImageReader(leaf, images).shape if is_image(leaf) else leaf.shape
+        return torch.tensor(np.broadcast_to(low, (2, *(shape or ()))))
+
+    with torch.no_grad():
+        features = encoder.eval()(map_leaves(example, leaf_spaces(space)))
+    if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
+        came = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise ValueError(f"net's module gave {came} for 2 observations, expected (2, features)")
+    return features.shape[1]

@@ -1,0 +1,81 @@
+"""How uint8 arrays are read as pictures."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlcore.configs import Channels
+from rlcore.spec import Space
+
+
+@dataclass(frozen=True)
+class Images:
+    """The settings of the same names in a learner's config."""
+
+    pixel_scale: float = 255.0
+    channels: Channels = "auto"
+    categories: tuple[int, ...] = ()
+
+
+def is_image(space: Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= len(space.shape) <= 4
+
+
+class ImageReader(nn.Module):
+    """From a batch of one image leaf to floats [B, *shape], whose shape is (C, H, W).
+
+    Two axes are a single channel. Of four, the first is a stack of frames, which join the channels.
+    """
+
+    offsets: Tensor
+
+    def __init__(self, space: Space, images: Images) -> None:
+        super().__init__()
+        given = space.shape or ()
+        frame = given[-3:] if len(given) > 2 else (1, *given)
+        last = frame[2] < frame[0] if images.channels == "auto" else images.channels == "last"
+        self._last = last and len(given) > 2
+        depth, *sides = (frame[2], *frame[:2]) if self._last else frame
+        self._raw, self._images = (math.prod(given[:-3]) * depth, *sides), images
+        if images.categories and len(images.categories) != depth:
+            raise ValueError(
+                f"categories is {images.categories}, expected a count for each of the {depth} "
+                f"channels of an image of shape {given}; channels says which axis they are"
+            )
+        sizes = np.tile(np.array(images.categories, np.int64), math.prod(given[:-3]))
+        self.shape = (int(sizes.sum()) or self._raw[0], *sides)
+        offsets = torch.tensor(sizes.cumsum() - sizes)[:, None, None]
+        self.register_buffer("offsets", offsets, persistent=False)
+
+    @property
+    def only_scales(self) -> bool:
+        return not (self._last or self._images.categories)
+
+    def forward(self, leaf: Tensor) -> Tensor:
+        image = (leaf.movedim(-1, -3) if self._last else leaf).reshape(-1, *self._raw)
+        if not self._images.categories:
+            return image.float() / self._images.pixel_scale
+        coded = torch.zeros(image.shape[0], *self.shape, device=image.device)
+        return coded.scatter_(1, image.long() + self.offsets, 1.0)
+
+    def check(self, leaf: Any) -> None:
+        """Refuse a cell beyond its channel's categories, which would pass for the next one's."""
+        counts = self._images.categories
+        if not counts or not isinstance(leaf, np.ndarray):
+            return
+        for channel, count in enumerate(counts):
+            cells = leaf.take(channel, -1 if self._last else -3) if len(counts) > 1 else leaf
+            if (largest := cells.max(initial=0)) >= count:
+                raise ValueError(
+                    f"channel {channel} of an image has the value {largest}, "
+                    f"but categories gives it only {count}"
+                )
+
+    def __str__(self) -> str:
+        cells = "one-hot" if self._images.categories else f"divided by {self._images.pixel_scale:g}"
+        return f"images with channels {'last' if self._last else 'first'}, {cells}"

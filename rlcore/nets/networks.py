@@ -1,0 +1,80 @@
+"""Encoders joined to the layers that follow them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlcore import _core, kernels
+from rlcore.configs import Activation
+from rlcore.nest import Nest
+from rlcore.nets.encoders import EncoderFactory, StockEncoder, build_encoder
+from rlcore.nets.images import Images
+from rlcore.nets.mlp import MLP, Ensemble
+from rlcore.spec import Space
+
+
+@dataclass(frozen=True)
+class Body:
+    """What all of a learner's networks are built from."""
+
+    space: Space
+    net: EncoderFactory | None
+    hidden: tuple[int, ...]
+    activation: Activation
+    images: Images
+
+    def encoder(self) -> tuple[nn.Module, int]:
+        return build_encoder(self.space, self.net, self.images)
+
+
+class Network(nn.Module):
+    """An encoder of prepared observations, then an MLP to `outputs` numbers."""
+
+    def __init__(self, body: Body, outputs: int, output_gain: float | None = None) -> None:
+        super().__init__()
+        self.images, (self.encoder, features) = body.images, body.encoder()
+        self.head = MLP((features, *body.hidden, outputs), body.activation, output_gain)
+
+    def native(self) -> _core.Net:
+        if not _is_fixed(self.encoder) or type(self.head) is not MLP:
+            raise kernels.UnsuitedError
+        return self.head.native()
+
+    def forward(self, inputs: Nest) -> Tensor:
+        return _through(self.head, self.encoder(inputs))
+
+
+class Critics(nn.Module):
+    """Twin estimates [2, B] of the value of actions [B, A] in prepared observations."""
+
+    def __init__(self, body: Body, action_size: int) -> None:
+        super().__init__()
+        self.encoder, features = body.encoder()
+        self.heads = Ensemble(2, (features + action_size, *body.hidden, 1), body.activation)
+
+    def native(self) -> list[_core.Net]:
+        if not _is_fixed(self.encoder) or type(self.heads) is not Ensemble:
+            raise kernels.UnsuitedError
+        members: list[Any] = list(self.heads.members)
+        return [member.native() for member in members]
+
+    def forward(self, inputs: Nest, action: Tensor, *, train_weights: bool = True) -> Tensor:
+        joined = torch.cat([self.encoder(inputs), action], 1)
+        return _through(self.heads, joined, train_weights=train_weights).squeeze(2)
+
+
+def in_dtype_of(module: nn.Module, features: Tensor) -> Tensor:
+    return features.to(next(module.parameters()).dtype)
+
+
+def _through(module: nn.Module, features: Tensor, **options: bool) -> Tensor:
+    """In and out in the weights' dtype, so that under autocast the losses keep their precision."""
+    features = in_dtype_of(module, features)
+    return module(features, **options).to(features.dtype)  # type: ignore[no-any-return]
+
+
+def _is_fixed(encoder: nn.Module) -> bool:
+    """The kernels have no place for an encoder that learns."""
+    return type(encoder) is StockEncoder and not encoder.learns

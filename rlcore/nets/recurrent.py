@@ -1,0 +1,84 @@
+"""A network with a memory."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from rlcore.configs import Memory
+from rlcore.nest import Nest
+from rlcore.nets.mlp import ACTIVATIONS, MLP
+from rlcore.nets.networks import Body, in_dtype_of
+
+
+class RecurrentNetwork(nn.Module):
+    """An encoder and the hidden layers, an LSTM or GRU, and a head that reads both of those.
+
+    A state is [B, state_size], all zeros at an episode's start: the output, then an LSTM's cell.
+    Sequences of prepared observations are flattened with time first, to [T * B, ...].
+    """
+
+    def __init__(
+        self, body: Body, outputs: int, memory: Memory, size: int, output_gain: float | None = None
+    ) -> None:
+        super().__init__()
+        self.images, (self.encoder, features) = body.images, body.encoder()
+        self.activation, self.size, self._is_lstm = body.activation, size, memory == "lstm"
+        self.torso = MLP((features, *body.hidden), body.activation) if body.hidden else None
+        width = (features, *body.hidden)[-1]
+        self.core = (nn.LSTM if self._is_lstm else nn.GRU)(width, size)
+        self.state_size, self.feature_size = size * (1 + self._is_lstm), size + width
+        self.head = MLP((self.feature_size, size, outputs), body.activation, output_gain)
+
+    def forward(self, inputs: Nest, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step's outputs, and the state after it."""
+        features, state = self.advance(inputs, state)
+        return self.head(features), state
+
+    def train(self, mode: bool = True) -> Self:
+        # cuDNN gives gradients only in training mode, which without dropout changes nothing else.
+        super().train(mode)
+        self.core.train()
+        return self
+
+    def advance(self, inputs: Nest, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, with what the head reads in place of its outputs."""
+        seen = self._embed(inputs)
+        state = self._step(seen, state)
+        return torch.cat([state[:, : self.size], seen], 1), state
+
+    def burn_in(self, inputs: Nest, state: Tensor, steps: Tensor) -> Tensor:
+        """The state of each sequence after its own number of `steps` [B]."""
+        for time, seen in enumerate(self._embed(inputs).unflatten(0, (-1, len(state)))):
+            state = torch.where((steps > time)[:, None], self._step(seen, state), state)
+        return state
+
+    def unroll(self, inputs: Nest, state: Tensor) -> Tensor:
+        """The outputs [T, B, outputs] along sequences that each lie within one episode."""
+        seen = self._embed(inputs).unflatten(0, (-1, len(state)))
+        parts = tuple(part[None].contiguous() for part in state.split(self.size, 1))
+        remembered, _ = self.core(seen, parts if self._is_lstm else parts[0])
+        return self.head(torch.cat([remembered, seen], 2))  # type: ignore[no-any-return]
+
+    def unroll_episodes(self, inputs: Nest, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+        """What `advance` gives at every step, flattened. The state is cleared where `first` is."""
+        seen, states = self._embed(inputs), []
+        for seen_now, first_now in zip(
+            seen.split(len(state)), first.split(len(state)), strict=True
+        ):
+            state = self._step(seen_now, state.masked_fill(first_now[:, None], 0))
+            states.append(state)
+        after = torch.cat(states)
+        return torch.cat([after[:, : self.size], seen], 1), after
+
+    def _embed(self, inputs: Nest) -> Tensor:
+        features = in_dtype_of(self.core, self.encoder(inputs))
+        return (
+            features if self.torso is None else ACTIVATIONS[self.activation](self.torso(features))
+        )
+
+    def _step(self, seen: Tensor, state: Tensor) -> Tensor:
+        weights: Any = self.core.all_weights[0]
+        if self._is_lstm:
+            return torch.cat(torch.lstm_cell(seen, state.split(self.size, 1), *weights), 1)
+        return torch.gru_cell(seen, state, *weights)

@@ -1,0 +1,89 @@
+"""Policies that choose one point of a Box, and explore by adding noise."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rlcore.nest import Nest
+from rlcore.nets.mlp import MLP
+from rlcore.nets.networks import Body, Network
+from rlcore.policies.base import Choice
+from rlcore.policies.box import BoxPolicy
+from rlcore.spec import Spec
+
+
+class DeterministicPolicy(BoxPolicy):
+    """tanh keeps the output in the Box. `deviation` is the noise's, where the Box is -1 to 1."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        network: Network,
+        *,
+        normalize: bool = True,
+        seed: int | None = None,
+        deviation: float = 0.1,
+    ) -> None:
+        super().__init__(spec, network, normalize=normalize, seed=seed)
+        self.deviation = deviation
+
+    def best_action(self, output: Tensor) -> Tensor:
+        return self.env_action(output.tanh())
+
+    def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
+        return self._download(self.env_action(self._perturbed(output, ids))), None, {}
+
+    def _perturbed(self, output: Tensor, ids: NDArray[np.int64]) -> Tensor:
+        noise = self._upload(self.noise.normal(ids, output.shape[1]).astype(np.float32))
+        return output.tanh().add(noise, alpha=self.deviation).clamp(-1, 1)
+
+
+class LatentPolicy(DeterministicPolicy):
+    """The network chooses a latent within `latent_range`, and a decoder makes the action of it.
+
+    The decoder also predicts `changes` numbers about the next state. The extra is the `latent`.
+    """
+
+    latent_range: Tensor
+
+    def __init__(
+        self,
+        spec: Spec,
+        body: Body,
+        latent_size: int,
+        changes: int,
+        *,
+        normalize: bool,
+        seed: int | None,
+        deviation: float,
+    ) -> None:
+        network = Network(body, latent_size)
+        super().__init__(spec, network, normalize=normalize, seed=seed, deviation=deviation)
+        self.latent_size, (self.context, self.context_size) = latent_size, body.encoder()
+        sizes = (self.context_size + latent_size, *body.hidden, self.centre.numel() + changes)
+        self.decoder = MLP(sizes, body.activation)
+        self.register_buffer("latent_range", torch.tensor([[-1.0], [1.0]]).repeat(1, latent_size))
+
+    def latent(self, unit: Tensor) -> Tensor:
+        """From [-1, 1] to the range."""
+        low, high = self.latent_range[0], self.latent_range[1]
+        return low + (high - low) * (unit + 1) / 2
+
+    def decode(self, context: Tensor, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """The actions in [-1, 1], and the predicted changes."""
+        decoded, size = self.decoder(torch.cat([context, latent], 1)), self.centre.numel()
+        return decoded[:, :size].tanh(), decoded[:, size:]
+
+    def best_action(self, output: Tensor) -> Tensor:
+        chosen, context = output.tensor_split([self.latent_size], 1)
+        return self.env_action(self.decode(context, self.latent(chosen.tanh()))[0])
+
+    def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
+        chosen, context = output.tensor_split([self.latent_size], 1)
+        latent = self.latent(self._perturbed(chosen, ids))
+        action = self.env_action(self.decode(context, latent)[0])
+        return self._download(action), None, {"latent": self._download(latent)}
+
+    def _output(self, inputs: Nest) -> Tensor:
+        return torch.cat([self.network(inputs), self.context(inputs)], 1)

@@ -1,0 +1,46 @@
+"""A policy as a program that needs only torch."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlcore.nest import Nest, map_leaves
+from rlcore.nets.inputs import to_tensors
+from rlcore.spec import Space, integer_bounds
+
+if TYPE_CHECKING:
+    from rlcore.policies.base import NetworkPolicy
+
+
+def export(policy: "NetworkPolicy") -> torch.export.ExportedProgram:
+    def example(space: Space) -> Any:
+        low, _ = integer_bounds(space) or (0, None)
+        return np.full((2, *(space.shape or ())), low, space.dtype)
+
+    given = [map_leaves(example, policy.inputs.spaces)]
+    if policy.needs_mask:
+        given.append(np.ones((2, policy.spec.action_space.n), np.int8))  # type: ignore[attr-defined]
+    if policy.recurrent:
+        given.append(policy.initial_state(2))
+    examples, batch = to_tensors(tuple(given), policy.device), torch.export.Dim("batch")
+    obs, *more = map_leaves(lambda _: {0: batch}, examples)
+    shapes = (obs, tuple(more)) if more else (obs,)
+    return torch.export.export(_Batched(policy), examples, dynamic_shapes=shapes)
+
+
+class _Batched(nn.Module):
+    """A policy on batches of tensors alone, which has no branch on their shape to trace."""
+
+    def __init__(self, policy: "NetworkPolicy") -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, obs: Nest, *more: Tensor) -> Any:
+        policy = self.policy
+        output, state = policy.read(
+            obs, more[-1] if policy.recurrent else None, more[0] if policy.needs_mask else None
+        )
+        action = policy.best_action(output)
+        return action if state is None else (action, state)

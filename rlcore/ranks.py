@@ -1,0 +1,95 @@
+"""Reductions over the learners that torchrun started. With one learner they change nothing."""
+
+import atexit
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+# Not torch's own state: a program may have a process group and still train a model per rank.
+_count, _rank = 1, 0
+# A group for values on the host, which NCCL does not carry.
+_on_host: Any = None
+
+
+def count() -> int:
+    return _count
+
+
+def rank() -> int:
+    return _rank
+
+
+def count_here() -> int:
+    """How many of the ranks are on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if _count > 1 else 1
+
+
+def launched() -> bool:
+    """Whether this process is one of several under torchrun."""
+    return dist.is_available() and dist.is_torchelastic_launched() and _world_size() > 1
+
+
+@contextlib.contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    """Within the block, learners and loop stages work as one with those of the other ranks."""
+    global _count, _rank, _on_host
+    if not dist.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        # Left open for the rest of the process: under torchrun, a second start is unreliable.
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    _on_host = None if "gloo" in dist.get_backend() else dist.new_group(backend="gloo")
+    _count, _rank = dist.get_world_size(), dist.get_rank()
+    try:
+        yield
+    finally:
+        _count, _rank, _on_host = 1, 0, None
+
+
+def mean(tensor: Tensor) -> Tensor:
+    """Over the ranks, on the tensor's device."""
+    if _count == 1:
+        return tensor
+    total = tensor.detach().clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total / _count
+
+
+def moments(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance along the first axis, which is as long on every rank."""
+    centre = mean(values.mean(0))
+    return centre, mean((values - centre).square_().mean(0))
+
+
+def anywhere(*flags: bool) -> list[bool]:
+    """Whether each flag is set on some rank."""
+    if _count == 1:
+        return list(flags)
+    votes = torch.tensor(flags, dtype=torch.int32)
+    dist.all_reduce(votes, group=_on_host)
+    return [vote > 0 for vote in votes.tolist()]
+
+
+def gathered(value: Any) -> list[Any]:
+    """Every rank's value, in order."""
+    values = [value] * _count
+    if _count > 1:
+        dist.all_gather_object(values, value, group=_on_host)
+    return values
+
+
+def copy_from_first(module: torch.nn.Module) -> None:
+    """Give every rank the first one's parameters and buffers."""
+    if _count > 1:
+        for tensor in (*module.parameters(), *module.buffers()):
+            dist.broadcast(tensor.detach(), 0)
+
+
+def _world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))

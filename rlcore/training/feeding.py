@@ -1,0 +1,194 @@
+"""The stages that bring a learner its data and update it, for each source of data."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlcore import datasets, loop, masks, seeding
+from rlcore.batch import Batch
+from rlcore.collector import Collector
+from rlcore.configs import BCConfig, QConfig, R2D3Config, ReplayConfig, TD3VAEConfig
+from rlcore.distributed import VERSION_FIELD, Gather, Job
+from rlcore.envs import Pool
+from rlcore.files import PathLike
+from rlcore.learners import Learner
+from rlcore.nets.encoders import EncoderFactory
+from rlcore.policies import EpsilonGreedyPolicy
+from rlcore.replay import Field, Mix, RateLimit, ReplayBuffer
+from rlcore.spec import Spec
+
+Demos = PathLike | ReplayBuffer | None
+
+# Actors die with their learner, so however long it evaluates or saves, they need no timeout.
+_FOR_EVER = 1e9
+# How many chunks each actor may be ahead of the learner.
+_CHUNKS_AHEAD = 2
+
+
+def online(
+    stack: contextlib.ExitStack, agent: Learner, envs: Pool, demos: Demos, seed: int
+) -> list[loop.Stage]:
+    config, shown = agent.config, _demonstrations(agent, envs, demos, seed)
+    # A GPU works on one half's observations while the workers step the other half.
+    overlap = agent.device.type == "cuda" and not envs.native and envs.workers > 0
+    if not isinstance(config, ReplayConfig):
+        collector = stack.enter_context(Collector(agent.policy, envs, overlap=overlap, seed=seed))
+        return [loop.Roll(collector, config.horizon), loop.Learn(agent)]
+
+    buffer = ReplayBuffer(config.capacity, envs.spec, **_settings(agent, envs), seed=seed)
+    collector = stack.enter_context(
+        Collector(agent.policy, envs, buffer, overlap=overlap, seed=seed)
+    )
+    # A memory's states are stored, so it has to see the warm-up's steps too.
+    random, tags = not agent.policy.recurrent, _warm_up_tags(buffer)
+    return [
+        *_before_acting(agent, shown),
+        loop.WarmUp(collector, steps=config.warm_up, random=random, tags=tags),
+        *_after_warm_up(agent, buffer),
+        loop.Collect(collector, config.horizon * config.num_envs),
+        loop.Learn(
+            agent, _mixed(agent, buffer, shown, seed), steps_per_update=config.steps_per_update
+        ),
+    ]
+
+
+def from_actors(
+    agent: Learner,
+    envs: Pool,
+    demos: Demos,
+    seed: int,
+    net: EncoderFactory | None,
+    actors: int,
+    ray: str | None,
+) -> list[loop.Stage]:
+    config, shown = agent.config, _demonstrations(agent, envs, demos, seed)
+    if not isinstance(config, ReplayConfig):
+        return [Gather(agent, Job.of(agent, envs, net, actors), None, seed, ray), loop.Learn(agent)]
+
+    settings, round_steps = _settings(agent, envs), actors * config.horizon * envs.num_envs
+    settings["fields"][VERSION_FIELD] = Field((), np.int64, -1)
+    if config.hold_ratio and ray is None:
+        sequences, own_share = settings.get("sequences"), 1 - getattr(config, "demo_ratio", 0)
+        sampled = config.batch_size * (sequences.length if sequences else 1) * own_share
+        if not sampled:
+            raise ValueError("demo_ratio is 1, so nothing that the actors collect would be used")
+        slack = _CHUNKS_AHEAD * round_steps
+        settings["rate_limit"] = RateLimit(
+            sampled / config.steps_per_update, config.warm_up, slack, _FOR_EVER
+        )
+    spec = dataclasses.replace(envs.spec, num_envs=actors * envs.num_envs)
+    buffer = ReplayBuffer(config.capacity, spec, **settings, seed=seed)
+    job = Job.of(agent, envs, net, actors, buffer, _warm_up_tags(buffer))
+    pace: dict[str, Any] = {"steps_per_update": config.steps_per_update}
+    return [
+        *_before_acting(agent, shown),
+        Gather(agent, job, buffer, seed, ray),
+        *_after_warm_up(agent, buffer),
+        loop.Learn(
+            agent, _mixed(agent, buffer, shown, seed), **pace, most=None if config.hold_ratio else 1
+        ),
+    ]
+
+
+def offline(
+    agent: Learner, data: ReplayBuffer, demos: Demos, seed: int, run_seed: int, keep_best: bool
+) -> list[loop.Stage]:
+    """`keep_best` has any validation choose the weights, for want of an env to do that."""
+    if demos is not None:
+        raise ValueError("demos is given, but a run on a dataset has nothing to mix them with")
+    config, validating = agent.config, []
+    if isinstance(config, BCConfig) and (parts := _held_out(data, config.validation, run_seed)):
+        data, held = parts
+        discrete = isinstance(data.spec.action_space, spaces.Discrete)
+        metric = loop.Accuracy() if discrete else loop.MeanSquaredError()
+        loader = [
+            ((b.obs, b[masks.KEY]) if masks.KEY in b else (b.obs,), b.action)
+            for b in held.epoch(config.batch_size, seed=run_seed)
+        ]
+        predict = lambda given: agent.policy(*given)  # noqa: E731
+        validating = [
+            loop.Validate(agent.policy, loader, metric, predict=predict, keep_best=keep_best)
+        ]
+    return [loop.Fetch(data, config.batch_size, seed=seed), loop.Learn(agent), *validating]
+
+
+def dataset_settings(agent: Learner, envs: Pool) -> dict[str, Any]:
+    """For a buffer of recorded steps, which have no recurrent states."""
+    settings = _settings(agent, envs)
+    if sequences := settings.get("sequences"):
+        settings["sequences"] = dataclasses.replace(sequences, state=None)
+    return settings
+
+
+def _settings(agent: Learner, envs: Pool) -> dict[str, Any]:
+    return agent.replay_settings(info_masks=masks.KEY in envs._info)
+
+
+def _warm_up_tags(buffer: ReplayBuffer) -> dict[str, Any]:
+    return {"warm_up": True} if "warm_up" in buffer.fields else {}
+
+
+def _before_acting(agent: Learner, demos: ReplayBuffer | None) -> list[loop.Stage]:
+    config, policy, stages = agent.config, agent.policy, list[loop.Stage]()
+    if isinstance(config, R2D3Config) and demos is not None:
+        stages.append(loop.Pretrain(agent, demos, config.pretrain_updates))
+    if isinstance(config, QConfig) and isinstance(policy, EpsilonGreedyPolicy):
+        ends = config.epsilon_start, config.epsilon_end
+        stages.append(loop.Explore(policy, *ends, config.epsilon_steps))
+    return stages
+
+
+def _after_warm_up(agent: Learner, buffer: ReplayBuffer) -> list[loop.Stage]:
+    if isinstance(agent.config, TD3VAEConfig):
+        return [loop.Pretrain(agent, buffer, agent.config.pretrain_updates)]
+    return []
+
+
+def _demonstrations(agent: Learner, envs: Pool, demos: Demos, seed: int) -> ReplayBuffer | None:
+    if not isinstance(config := agent.config, R2D3Config):
+        if demos is not None:
+            raise ValueError(f"demos is given, but {type(agent).__name__} takes none; R2D3 does")
+        return None
+    if demos is None:
+        if config.demo_ratio or config.pretrain_updates:
+            raise ValueError("R2D3 needs an expert's steps; pass them as demos= or --demos")
+        return None
+    settings = dataset_settings(agent, envs)
+    settings |= {"tags": {"is_expert": True}, "seed": seeding.derive(seed, "demonstrations")}
+    spec = Spec(envs.spec.observation_space, envs.spec.action_space)
+    if not isinstance(demos, ReplayBuffer):
+        buffer = datasets.from_file(demos, spec, **settings)
+    else:
+        spec.require_same_spaces(demos.spec, "demos")
+        buffer = datasets.from_episodes(demos.episodes(partial=True), spec, **settings)
+    if not buffer.ready:
+        raise ValueError("demos has no steps")
+    return buffer
+
+
+def _mixed(
+    agent: Learner, buffer: ReplayBuffer, demos: ReplayBuffer | None, seed: int
+) -> ReplayBuffer | Mix:
+    if demos is None or not isinstance(config := agent.config, R2D3Config):
+        return buffer
+    return Mix([buffer, demos], [1 - config.demo_ratio, config.demo_ratio], seed=seed)
+
+
+def _held_out(
+    data: ReplayBuffer, share: float, seed: int
+) -> tuple[ReplayBuffer, ReplayBuffer] | None:
+    """Split by episode, since neighbouring steps are too alike to test each other."""
+    episodes: list[Batch] = list(data.episodes(partial=True)) if share else []
+    count = int(share * len(episodes))
+    if count == 0:
+        return None
+    order = np.random.default_rng(seeding.derive(seed, "validation")).permutation(len(episodes))
+    kept = {"gamma": data.gamma, "fields": data.fields, "frame_stack": data._settings.frame_stack}
+    trained, held = (
+        datasets.from_episodes((episodes[at] for at in part), data.spec, **kept)  # type: ignore[arg-type]
+        for part in (order[count:], order[:count])
+    )
+    return trained, held

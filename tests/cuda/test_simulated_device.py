@@ -1,0 +1,126 @@
+"""The path that updates and acting take on a GPU, run on the CPU under CUDA's rules."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+import rlcore
+from rlcore import loop
+from rlcore.cuda import runtime
+from rlcore.cuda.graphs import Graphs
+from tests.cuda.simulated import Simulated
+from tests.learners.helpers import CASES, batches, build, pool, replay
+
+
+@pytest.fixture
+def switch_to_gpu(monkeypatch):
+    """Learners and policies that are first used after the call take the GPU's path."""
+    monkeypatch.setenv("RLCORE_KERNELS", "off")
+    # Its LSTM keeps a workspace that a traced graph cannot hold.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
+    def switch():
+        monkeypatch.setattr(runtime, "for_device", lambda device: cuda)
+        return cuda
+
+    cuda = Simulated()
+    return switch
+
+
+def updated(learner, data):
+    results = []
+    for batch in data:
+        learner.scale_lr(0.9**learner.updates)
+        results.append(vars(learner.update(batch)))
+    return results, learner.state_dict()
+
+
+@pytest.mark.parametrize(("kind", "env", "settings"), CASES)
+def test_staged_and_captured_updates_equal_plain_ones(kind, env, settings, switch_to_gpu):
+    with pool(env) as envs:
+        data = batches(build(kind, envs.spec, settings), envs, 6)
+    plain = updated(build(kind, envs.spec, settings), data)
+    cuda = switch_to_gpu()
+    for capture in (False, True):
+        staged = updated(build(kind, envs.spec, settings | {"capture": capture}), data)
+        torch.testing.assert_close(staged, plain)
+    assert 1 <= cuda.captures <= 2
+
+
+@pytest.mark.parametrize(("kind", "env", "settings"), CASES)
+def test_bf16_stays_near_float32_and_keeps_float32_weights(kind, env, settings, switch_to_gpu):
+    switch_to_gpu()
+    with pool(env) as envs:
+        data = batches(build(kind, envs.spec, settings), envs, 2)
+    (exact, _), (rough, weights) = (
+        updated(build(kind, envs.spec, settings | {"bf16": on}), data) for on in (False, True)
+    )
+    torch.testing.assert_close(rough[0], exact[0], rtol=0.1, atol=0.05, check_dtype=False)
+    assert any(
+        float(rough[1]["metrics"][name]) != float(value)
+        for name, value in exact[1]["metrics"].items()
+    )
+    assert not any(getattr(value, "dtype", None) is torch.bfloat16 for value in weights.values())
+
+
+def test_capturing_changes_no_state_even_if_it_fails():
+    module = torch.nn.BatchNorm1d(2)
+    before, graphs = copy.deepcopy(module.state_dict()), Graphs(Simulated(), module)
+
+    def fail(x):
+        module(x)
+        raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        graphs.run(None, fail, torch.randn(4, 2))
+    torch.testing.assert_close(module.state_dict(), before)
+    graphs.run(None, lambda x: module(x).detach(), torch.randn(4, 2))
+    assert module.num_batches_tracked == 1
+
+
+@pytest.mark.parametrize(("kind", "env", "settings"), CASES)
+def test_acting_through_pinned_memory_gives_the_same_steps(kind, env, settings, switch_to_gpu):
+    def rollout():
+        with pool(env) as envs:
+            return vars(rlcore.Collector(build(kind, envs.spec, settings).policy, envs).rollout(5))
+
+    plain, cuda = rollout(), switch_to_gpu()
+    torch.testing.assert_close(rollout(), plain, rtol=0, atol=0)
+    assert {side for side, _ in cuda.copies} == {False, True}
+
+
+def test_replay_gathers_into_staging_and_each_priority_reaches_its_own_row(
+    switch_to_gpu, monkeypatch
+):
+    switch_to_gpu()
+    with pool("CartPole-v1") as envs:
+        learner = build(rlcore.DQN, envs.spec, {})
+        buffer, written, made = replay(learner, envs), [], []
+        monkeypatch.setattr(
+            buffer, "update_priorities", lambda *args: written.append(copy.deepcopy(args))
+        )
+        learn = loop.Learn(learner, buffer, steps_per_update=40)
+
+        def watch(ctx):
+            made.append(
+                (ctx.batch.key.copy(), ctx.results[0].priorities.numpy(), ctx.batch.obs.ctypes.data)
+            )
+            assert len(written) == ctx.updates - 1
+
+        collect = loop.Collect(rlcore.Collector(None, envs, buffer), 40)
+        loop.run([collect, learn, watch, loop.StopAtSteps(400)], loop.OnlineContext())
+    learn.state_dict()
+    np.testing.assert_array_equal(written, [each[:2] for each in made])
+    assert len({address for *_, address in made[1:]}) == 2
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")
+def test_without_cuda_asking_for_it_is_one_line_and_auto_says_cpu(capsys):
+    with pytest.raises(
+        ValueError, match=r"^device is 'cuda', but this torch finds no CUDA device$"
+    ):
+        rlcore.train("ppo", "CartPole-v1", device="cuda")
+    rlcore.train("ppo", "CartPole-v1", device="auto", steps=1, capture=True, bf16=True)
+    assert capsys.readouterr().err.splitlines()[0].endswith(" on cpu")

@@ -1,0 +1,199 @@
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import rlcore
+from examples.orchard import Orchard
+from rlcore import _core
+from rlcore.envs import compiling
+
+ORCHARD = Path(__file__).parents[2] / "examples" / "orchard.cpp"
+
+DRIFT = """
+#include <rlcore/env.h>
+#include "scale.h"
+
+struct Drift {
+  static constexpr const char* kId = "Drift";
+  static constexpr int32_t kTimeLimit = 3;
+  using Obs = float[2];
+  static constexpr float kObsLow[] = {-rlcore::kUnbounded, 0}, kObsHigh[] = {9, 9};
+  static constexpr float kActionLow[] = {-1, 0}, kActionHigh[] = {1, 9};
+  static constexpr double kStepNanoseconds = 1e5;
+  float x = 1, y = 0;
+
+  void reset(rlcore::Context&) {}
+  rlcore::Outcome step(const float* action, rlcore::Context&) {
+    if (action[1] == 7) throw std::runtime_error("seven \\xff");
+    x += kScale * action[0];
+    y = action[1] == 8 ? NAN : action[1];
+    return {action[1] == 9 ? INFINITY : x, x < 0};
+  }
+  void observe(Obs& obs) const { obs[0] = x, obs[1] = y; }
+};
+RLCORE_ENV(Drift)
+"""
+
+
+@pytest.fixture(scope="module")
+def orchard():
+    return rlcore.envs.compile(ORCHARD)
+
+
+@pytest.fixture
+def drift(tmp_path):
+    """In a folder whose name a shell would take apart."""
+    (folder := tmp_path / "my envs; $HOME").mkdir()
+    (folder / "scale.h").write_text("constexpr float kScale = 2;")
+    (folder / "drift.cpp").write_text("\ufeff" + DRIFT, newline="\r\n")
+    return folder / "drift.cpp"
+
+
+@pytest.mark.parametrize("kwargs", [{}, [{"wasp_speed": speed} for speed in np.linspace(0, 1, 20)]])
+def test_the_example_is_its_python_twin(kwargs, orchard, make):
+    ours, twin = (
+        make(env, 20, seed=list(range(20)), workers=0, env_kwargs=kwargs)
+        for env in (orchard, Orchard)
+    )
+    assert (ours.spec, ours.native) == (twin.spec, True)
+    found, expected = (
+        vars(rlcore.Collector(None, envs, seed=0).rollout(500)) for envs in (ours, twin)
+    )
+    np.testing.assert_equal(found, expected)
+    assert set(found["reward"].flat) == {-1, 0, 1}
+    assert found["truncated"].any() or not kwargs
+
+
+def test_threads_and_fused_collection_change_no_step(orchard, make, monkeypatch):
+    def rollout(workers):
+        envs = make(orchard, 1000, seed=0, workers=workers)
+        return vars(rlcore.Collector(rlcore.PPO(envs.spec, seed=0).policy, envs).rollout(5))
+
+    made, original = [], _core.NativePolicy
+    monkeypatch.setattr(_core, "NativePolicy", lambda *args: made.append(1) or original(*args))
+    fused = rollout(0)
+    monkeypatch.setenv("RLCORE_KERNELS", "off")
+    torch.testing.assert_close(fused, rollout(3))
+    assert len(made) == 1
+
+
+def test_a_box_action_float_observations_and_the_time_limit(drift, make):
+    envs = make(str(drift), 2)
+    assert envs.spec.observation_space == spaces.Box(np.float32([-np.inf, 0]), np.float32([9, 9]))
+    assert envs.spec.action_space == spaces.Box(np.float32([-1, 0]), np.float32([1, 9]))
+    envs.reset()
+    steps = [envs.step([[1, 5], [-1, 6]]) for _ in range(3)]
+    assert (steps[2].final_obs.tolist(), steps[2].obs.tolist()) == ([[7, 5], [-1, 6]], [[1, 0]] * 2)
+    assert (steps[2].truncated.tolist(), steps[2].terminated.tolist()) == (
+        [True, False],
+        [False, True],
+    )
+
+
+def test_a_fault_names_the_env_on_whichever_thread(drift, make):
+    envs = make(str(drift), 4, workers=2)
+    for code, message in (
+        (7, "seven"),
+        (8, "the observation has a NaN"),
+        (9, "the reward is not finite"),
+    ):
+        envs.reset()
+        with pytest.raises(rlcore.EnvError, match=f"env 3: step failed: {message}") as caught:
+            envs.step([[0, 0]] * 3 + [[0, code]])
+        assert caught.value.env_index == 3
+
+
+def test_a_build_is_kept_until_a_header_changes(drift, make, monkeypatch):
+    builds, run = [], compiling._run
+    monkeypatch.setattr(compiling, "_run", lambda c, p: builds.append("-shared" in c) or run(c, p))
+    moved = []
+    for scale in (2, 2, 3):
+        drift.with_name("scale.h").write_text(f"constexpr float kScale = {scale};")
+        envs = make(pickle.loads(pickle.dumps(rlcore.envs.compile(drift))))
+        envs.reset()
+        moved.append(envs.step([[1, 0]]).obs[0, 0])
+    assert (moved, sum(builds)) == ([3, 3, 4], 2)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("int broken = missing;", r"(?s)does not compile:\n.*env\.cpp:1.*missing"),
+        ("int nothing;", r"exports no env; end the file with RLCORE_ENV"),
+        (
+            "#pragma GCC visibility push(default)\n"
+            'extern "C" { int rlcore_interface_version() { return 99; } int rlcore_env_type; }',
+            "was built for version 99 of the env interface, but this rlcore has version 1",
+        ),
+        ("int undefined(); int used = undefined();", "cannot be loaded: undefined symbol"),
+    ],
+)
+def test_a_file_that_gives_no_env_says_why(source, message, tmp_path):
+    (path := tmp_path / "env.cpp").write_text(source)
+    with pytest.raises(rlcore.Error, match=message):
+        rlcore.envs.compile(path)
+
+
+def test_parameters_are_keywords_and_attributes_and_nothing_else_is_ignored(orchard, make):
+    envs = make(orchard, 2, env_kwargs={"wasp_speed": 0.5})
+    envs.set_attr("wasp_speed", 1, [1])
+    assert envs.get_attr("wasp_speed") == [0.5, 1]
+    with pytest.raises(AttributeError, match="no 'render', only its parameters: wasp_speed"):
+        envs.render()
+    with pytest.raises(ValueError, match="did you mean 'wasp_speed'"):
+        make(orchard, env_kwargs={"wasp_sped": 1})
+    for option in (
+        {"wrappers": [lambda env: env]},
+        {"native": False},
+        {"step_timeout": 1},
+        {"info_keys": ["x"]},
+    ):
+        with pytest.raises(ValueError, match="needs a Python env"):
+            make(orchard, **option)
+
+
+def test_a_run_resumes_exactly_but_not_into_another_build(orchard, tmp_path, caplog):
+    def train(name, steps, env=orchard):
+        options = {"num_envs": 70, "horizon": 8, "eval_every": 0, "resume": True, "quiet": True}
+        return rlcore.train(
+            "ppo", env, steps=steps, run_dir=tmp_path / name, seed=0, **options
+        ).policy
+
+    train("stopped", 1000)
+    torch.testing.assert_close(
+        train("stopped", 3000).state_dict(), train("straight", 3000).state_dict(), rtol=0, atol=0
+    )
+    assert not caplog.records
+    train("stopped", 4000, rlcore.envs.compile(ORCHARD, flags=["-O1"]))
+    assert "envs of another build cannot be restored" in caplog.text
+
+
+def test_ppo_learns_the_example_from_the_command_line():
+    command = [sys.executable, "-m", "rlcore", "train", "ppo", ORCHARD, "--stop-at", "3"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Orchard-v0 (256 native envs) with its preset" in result.stderr
+    assert float(result.stdout.split()[1]) > 2.5
+
+
+def test_cmake_builds_an_env_with_the_packages_config(tmp_path, make):
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.21)\nproject(game CXX)\n"
+        "find_package(rlcore CONFIG REQUIRED)\n"
+        f'add_library(game MODULE "{ORCHARD}")\ntarget_link_libraries(game PRIVATE rlcore::env)\n'
+    )
+    tools = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    if not shutil.which("cmake", path=tools["PATH"]):
+        pytest.skip("needs CMake")
+    for arguments in (["-B", "out", f"-Drlcore_DIR={rlcore.envs.CMAKE_DIR}"], ["--build", "out"]):
+        subprocess.run(
+            ["cmake", *arguments], cwd=tmp_path, env=tools, check=True, capture_output=True
+        )
+    assert make(rlcore.envs.compile(tmp_path / "out/libgame.so")).reset().obs.sum() == 3 * 255
