@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints-dev.txt
-CXX_FILES := $(shell find src tests -name '*.h' -o -name '*.cpp')
+CXX_FILES := $(shell find src tests examples rlcore/include -name '*.h' -o -name '*.cpp')
 
-.PHONY: install demo test lint format sanitize bench reproduce clean
+.PHONY: install demo test lint format sanitize package bench reproduce wheelhouse test-gpu bench-gpu clean
 
 install: .venv/built
 
@@ -35,14 +35,42 @@ sanitize: .venv/tools
 	  && $(BIN)/cmake --build $$folder && $$folder/core_tests || exit 1; \
 	done
 
+package:
+	PYTHON=$(PYTHON) .ci/package
+
 bench: install .venv/bench
 	$(BIN)/pytest bench $(ARGS)
 
 reproduce: install .venv/bench
-	$(BIN)/python bench/reproduce.py $(ARGS)
+	$(BIN)/python -m bench.reproduce $(ARGS)
+
+# What the GPU targets need beside torch and NumPy. Only this step uses the network, so it can be
+# done on another machine that has the same Python.
+wheelhouse: wheelhouse/made
+
+test-gpu: build/gpu
+	PYTHONPATH=build/gpu $(PYTHON) -m pytest -rs tests/cuda/test_gpu.py $(ARGS)
+
+bench-gpu: build/gpu
+	PYTHONPATH=build/gpu $(PYTHON) -m pytest -rs bench/test_gpu.py $(ARGS)
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build wheelhouse
+
+# A copy to another machine may lose the files' times, so only asking for it makes it anew.
+wheelhouse/made: $(if $(filter wheelhouse,$(MAKECMDGOALS)),FORCE)
+	rm -rf wheelhouse
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir wheelhouse .
+	$(PYTHON) -m pip download --quiet --dest wheelhouse cloudpickle gymnasium hypothesis \
+	  pytest-benchmark pytest-timeout rich safetensors tyro
+	rm wheelhouse/numpy-*
+	@touch $@
+
+FORCE:
+
+build/gpu: wheelhouse/made
+	rm -rf $@
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --target $@ wheelhouse/*.whl
 
 .venv/tools: constraints-dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -54,7 +82,7 @@ EDITABLE := PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation \
 	--config-settings build-dir=build/module --editable
 
 # An editable install lists the modules, so adding or removing one also calls for another.
-.venv/built: .venv/tools CMakeLists.txt $(filter src/%,$(CXX_FILES)) \
+.venv/built: .venv/tools CMakeLists.txt $(filter src/% rlcore/%,$(CXX_FILES)) \
 		$(shell find rlcore -type d ! -name __pycache__)
 	@echo "Installing rlcore into .venv; the first time takes a few minutes."
 	@$(EDITABLE) .

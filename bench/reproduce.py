@@ -1,34 +1,155 @@
-"""Trains each preset on several seeds and prints the table of scores in docs/benchmarks.md.
+"""Trains each preset on several seeds, and writes the table of scores in docs/benchmarks.md.
 
-Arguments choose rows: `make reproduce ARGS="dqn CartPole"` runs those that have every word.
+Arguments choose rows: `make reproduce ARGS="DQN CartPole"` runs those that have every word, and
+leaves the others as they are.
 """
 
+import fcntl
+import functools
 import statistics
 import sys
+from pathlib import Path
 
 import rlcore
+from bench.doorkey_expert import demonstrations
+from rlcore import tasks
+from tests import isolation
 
-# The learner, the env, the score to reach, and the number of seeds.
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+HEADER = (
+    "| Learner | Task | Target | Score by seed | Steps | Seconds |\n|---|---|---|---|---|---|\n"
+)
+BLIND, DOOR_KEY = "CartPole without velocities", "MiniGrid-DoorKey-8x8, % solved"
+
+
+def online(learner, env, **settings):
+    def row(seed):
+        run = rlcore.train(learner, env, seed=seed, quiet=True, **settings)
+        return run, run.score
+
+    return row
+
+
+def door_key(learner):
+    def row(seed):
+        demos = demonstrations(100) if learner == "r2d3" else None
+        run = rlcore.train(learner, tasks.minigrid, seed=seed, quiet=True, demos=demos)
+        with rlcore.make(tasks.minigrid, 10) as envs:
+            returns = rlcore.evaluate(run.policy, envs, 100, seed=1000 + seed).returns
+        return run, 100 * (returns > 0).mean()
+
+    return row
+
+
+@functools.cache
+def pendulum_expert(seed):
+    return online("sac", "Pendulum-v1")(seed)
+
+
+def offline(learner, random_episodes):
+    """No evaluation has a say in the weights, and the 100 episodes scored are the expert's own."""
+
+    def row(seed):
+        with rlcore.make("Pendulum-v1", 100, seed=1000 + seed) as envs:
+            episodes = []
+            for policy, count in ((pendulum_expert(seed)[0].policy, 100), (None, random_episodes)):
+                with rlcore.Collector(policy, envs, explore=False) as collector:
+                    episodes = collector.episodes(100)[:count] + episodes
+            gamma = rlcore.presets.preset(learner, envs.name).get("gamma", 0.99)
+            data = rlcore.datasets.from_episodes(episodes[:100], envs.spec, gamma=gamma)
+            run = rlcore.train(learner, data, eval_env=envs, eval_every=0, seed=seed, quiet=True)
+        return run, run.score
+
+    return row
+
+
+# The learner, the task, the score to reach, the number of seeds, and how to run one.
 ROWS = [
-    ("ppo", "CartPole-v1", 475, 5),
-    ("ppo", "Acrobot-v1", -95, 5),
-    ("ppo", "Pendulum-v1", -200, 5),
-    ("dqn", "CartPole-v1", 475, 5),
-    ("dqn", "Acrobot-v1", -95, 5),
-    ("dqn", "MountainCar-v0", -125, 5),
-    ("sac", "Pendulum-v1", -180, 3),
-    ("ppo", "LunarLander-v3", 200, 3),
-    ("ppo", "Hopper-v5", 2000, 3),
+    *(
+        (learner.upper(), env, target, seeds, online(learner, env))
+        for learner, env, target, seeds in [
+            ("ppo", "CartPole-v1", 475, 5),
+            ("ppo", "Acrobot-v1", -95, 5),
+            ("ppo", "Pendulum-v1", -200, 5),
+            ("ppo", "LunarLander-v3", 200, 3),
+            ("ppo", "Hopper-v5", 2000, 3),
+            ("dqn", "CartPole-v1", 475, 5),
+            ("dqn", "Acrobot-v1", -95, 5),
+            ("dqn", "MountainCar-v0", -125, 5),
+            ("td3", "Pendulum-v1", -180, 3),
+            ("td3vae", "Pendulum-v1", -220, 3),
+            ("sac", "HalfCheetah-v5", 3500, 1),
+        ]
+    ),
+    ("SAC", "Pendulum-v1", -180, 3, pendulum_expert),
+    ("BC", "100 episodes of that SAC", "within 15% of it", 3, offline("bc", 0)),
+    ("IQL", "50 of that SAC, 50 random", "within 15% of it", 3, offline("iql", 50)),
+    ("BC", "50 of that SAC, 50 random", "below IQL", 3, offline("bc", 50)),
+    ("DQN, C51", "CartPole-v1", 475, 3, online("dqn", "CartPole-v1", atoms=51, v_min=0, v_max=100)),
+    ("DQN, masks", "Taxi-v4", 7, 3, online("dqn", "Taxi-v4")),
+    ("PPO, masks", "Taxi-v4", 7, 3, online("ppo", "Taxi-v4")),
+    ("R2D2", BLIND, 450, 3, online("r2d2", tasks.blind_cartpole)),
+    ("DQN", BLIND, "", 3, online("dqn", tasks.blind_cartpole, steps=200_000, lr_steps=200_000)),
+    ("PPO, LSTM", BLIND, 450, 3, online("ppo", tasks.blind_cartpole)),
+    ("PPO", BLIND, "", 3, online("ppo", tasks.blind_cartpole, memory=None, hidden=(64, 64))),
+    (
+        "R2D2",
+        "POPGym RepeatPreviousEasy",
+        0.9,
+        3,
+        online("r2d2", "popgym:popgym-RepeatPreviousEasy-v0"),
+    ),
+    ("R2D3", DOOR_KEY, 80, 3, door_key("r2d3")),
+    ("R2D2", DOOR_KEY, "under 30", 3, door_key("r2d2")),
+    ("PPO", "Orchard, in C++", "", 3, online("ppo", str(PAGE.parents[1] / "examples/orchard.cpp"))),
+    ("DQN, 2 actors", "CartPole-v1", 475, 3, online("dqn", "CartPole-v1", actors=2)),
+    ("R2D2, 2 actors", BLIND, 450, 3, online("r2d2", tasks.blind_cartpole, actors=2)),
+    ("PPO, 2 actors", "CartPole-v1", 475, 3, online("ppo", "CartPole-v1", actors=2)),
+    ("DQN, 2 on Ray", "CartPole-v1", 475, 3, online("dqn", "CartPole-v1", actors=2, ray="auto")),
+    ("R2D2, 2 on Ray", BLIND, 450, 3, online("r2d2", tasks.blind_cartpole, actors=2, ray="auto")),
 ]
 
-print("| Learner | Env | Target | Score by seed | Steps | Seconds |\n|---|---|---|---|---|---|")
-for learner, env, target, seeds in ROWS:
-    if all(word in f"{learner} {env}" for word in sys.argv[1:]):
-        runs = [rlcore.train(learner, env, seed=seed, quiet=True) for seed in range(seeds)]
-        scores = ", ".join(f"{run.score:.0f}" for run in runs)
-        seconds = statistics.median(run.seconds for run in runs)
-        print(
-            f"| {learner.upper()} | {env} | {target} | {scores} "
-            f"| {runs[0].steps:,} | {seconds:.1f} |",
-            flush=True,
-        )
+
+def measure(learner, task, target, seeds, row):
+    runs, scores = zip(*map(row, range(seeds)), strict=True)
+    shown = ", ".join(
+        f"{score:.{2 if isinstance(target, float) or 'axi' in task or 'Orch' in task else 0}f}"
+        for score in scores
+    )
+    seconds = statistics.median(run.seconds for run in runs)
+    return f"| {learner} | {task} | {target} | {shown} | {runs[0].steps:,} | {seconds:.1f} |\n"
+
+
+def write(line):
+    """Put the line in the page's table, whose rows keep the order of ROWS."""
+    with open(PAGE, "r+") as page:
+        fcntl.flock(page, fcntl.LOCK_EX)
+        before, _, rest = page.read().partition(HEADER)
+        table, gap, after = rest.partition("\n\n")
+        lines = [line, *(f"{old}\n" for old in table.splitlines())]
+        kept = (next((x for x in lines if x.startswith(f"| {a} | {b} |")), "") for a, b, *_ in ROWS)
+        page.seek(0)
+        page.write(before + HEADER + "".join(kept) + gap[1:] + after)
+        page.truncate()
+
+
+def main(words):
+    chosen = [
+        row for row in ROWS if all(word.lower() in " ".join(row[:2]).lower() for word in words)
+    ]
+    on_ray = [row for row in chosen if "Ray" in row[0]]
+    for row in chosen:
+        if row not in on_ray:
+            print(line := measure(*row), end="", flush=True)
+            write(line)
+    if on_ray and not isolation.is_private():
+        isolation.run_privately(["-m", "bench.reproduce", *words, "Ray"], check=True)
+    elif on_ray:
+        with isolation.cluster(2):
+            for row in on_ray:
+                print(line := measure(*row), end="", flush=True)
+                write(line)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

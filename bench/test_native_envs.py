@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rlcore
+from examples.orchard import Orchard
 
 CASES = [("CartPole-v1", 4096), ("CartPole-v1", 8), ("Pendulum-v1", 4096), ("Acrobot-v1", 4096)]
 
@@ -39,3 +40,27 @@ def test_step(name, count, entrant, race, peer):
     upcoming = itertools.cycle(actions)
     race(work, entrant, lambda: envs.step(next(upcoming)), count, calls=calls)
     envs.close()
+
+
+@pytest.mark.parametrize(
+    "entrant", ["rlcore", "its Python twin in workers", "its Python twin in a plain loop"]
+)
+def test_a_users_env(entrant, race):
+    count, work = 4096 if entrant == "rlcore" else 64, "step: Orchard, a user's C++ env (steps)"
+    upcoming = itertools.cycle(np.random.default_rng(0).integers(0, 4, (64, count)))
+    if "plain" in entrant:
+        twin = Orchard()
+        twin.reset(seed=0)
+
+        def loop():
+            for action in next(upcoming).tolist():
+                if any(twin.step(action)[2:4]):
+                    twin.reset()
+
+        race(work, entrant, loop, count, calls=100)
+        return
+    with rlcore.make(
+        "examples/orchard.cpp" if entrant == "rlcore" else Orchard, count, seed=0
+    ) as envs:
+        envs.reset()
+        race(work, entrant, lambda: envs.step(next(upcoming)), count, calls=100)

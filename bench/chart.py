@@ -1,0 +1,27 @@
+"""Draws docs/speed.svg from the README's table of speeds: `python -m bench.chart`."""
+
+import re
+from pathlib import Path
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+ROOT = Path(__file__).parents[1]
+
+# The work, and the first ratio and peer of the last column.
+ROW = re.compile(r"^\| ([^|]+) \| [^|]+ \| ([\d.]+)x ([^,|]+)", re.MULTILINE)
+works, ratios, peers = zip(*ROW.findall((ROOT / "README.md").read_text()), strict=True)
+
+mpl.rcParams.update({"svg.hashsalt": "rlcore", "font.size": 9})
+figure = Figure((8.4, 0.34 * len(works) + 0.6), layout="constrained")
+axes = figure.subplots()
+bars = axes.barh(works, [float(ratio) - 1 for ratio in ratios], 0.6, left=1, color="#2b6cb0")
+axes.bar_label(
+    bars, [f"{r}x {peer.strip()}" for r, peer in zip(ratios, peers, strict=True)], padding=4
+)
+axes.set(xscale="log", xlim=(1, 1000), xlabel="times as fast, on a log scale")
+axes.xaxis.set_major_formatter("{x:g}x")
+axes.invert_yaxis()
+axes.tick_params(which="both", length=0)
+axes.spines[["top", "right", "bottom"]].set_visible(False)
+figure.savefig(ROOT / "docs" / "speed.svg", metadata={"Date": None, "Creator": None})

@@ -1,0 +1,68 @@
+"""Updates and PPO on a GPU. `make bench-gpu` runs these."""
+
+import time
+
+import pytest
+import torch
+
+import rlcore
+from bench.test_learners import Noise
+from rlcore import tasks
+from rlcore.loop.sampling import Sampler
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+UPDATES = 100
+
+
+@pytest.mark.parametrize("entrant", ["rlcore", "rlcore, not captured"])
+@pytest.mark.parametrize(
+    ("kind", "env"),
+    [(rlcore.SAC, Noise), (rlcore.DQN, "CartPole-v1"), (rlcore.R2D2, tasks.blind_cartpole)],
+)
+def test_updates(kind, env, entrant, race):
+    """At each learner's default settings, with its sampling and its priorities."""
+    with rlcore.make(env, 8, workers=0) as envs:
+        learner = kind(envs.spec, kind.Config(capture=entrant == "rlcore"), device="cuda")
+        buffer = rlcore.ReplayBuffer(50_000, envs.spec, **learner.replay_settings())
+        rlcore.Collector(None, envs, buffer).collect(steps=20_000)
+    sampler = Sampler(learner, buffer)
+
+    def run():
+        for _ in range(UPDATES):
+            sample = sampler.sample()
+            sampler.prioritize(sample, learner.update(sample).priorities)
+        torch.cuda.synchronize()
+
+    race(f"{kind.__name__} on {torch.cuda.get_device_name()} (updates)", entrant, run, UPDATES)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"capture": True}, {"capture": True, "bf16": True}], ids=str
+)
+def test_ppo(options, note):
+    """8,192 CartPoles, a horizon of 32, batches of 32,768 and 2 epochs, once under way."""
+    marks = []
+
+    def mark(ctx):
+        torch.cuda.synchronize()
+        marks.append((ctx.steps, time.perf_counter()))
+
+    settings = {"num_envs": 8192, "horizon": 32, "batch_size": 32_768, "epochs": 2, "lr_steps": 0}
+    run = rlcore.train(
+        "ppo",
+        "CartPole-v1",
+        steps=30_000_000,
+        device="cuda",
+        seed=0,
+        quiet=True,
+        eval_every=0,
+        callbacks=[mark],
+        **settings,
+        **options,
+    )
+    (first, start), (last, end) = marks[4], marks[-1]
+    note(
+        f"PPO on 8,192 envs {options}: {(last - first) / (end - start):,.0f} steps/s, "
+        f"score {run.score:.0f}"
+    )
