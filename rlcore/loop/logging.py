@@ -52,7 +52,7 @@ class Log:
         self._returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._unread: list[tuple[int, dict[str, torch.Tensor]]] = []
         self._unrecorded: dict[str, list[float]] = defaultdict(list)
-        self._next_look = 0.0
+        self._next_look, self._exploration = 0.0, Record()
         self._resumed_records: int | None = None
 
     def __call__(self, ctx: Context) -> Iterator[None]:
@@ -133,7 +133,9 @@ class Log:
         record: Record = {"steps": ctx.steps, "updates": ctx.updates, "seconds": ctx.seconds}
         record |= {f"{part}_seconds": seconds for part, seconds in ctx.seconds_in.items()}
         if isinstance(ctx, OnlineContext):
-            record |= {"episodes": ctx.episodes, **ctx.exploration}
+            # The evaluation at a run's end belongs to no iteration, and so has none of its own.
+            self._exploration = ctx.exploration or self._exploration
+            record |= {"episodes": ctx.episodes, **self._exploration}
         if isinstance(ctx, OfflineContext):
             record["epoch"] = ctx.epoch
         if self._returns:
