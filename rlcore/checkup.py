@@ -1,5 +1,6 @@
 """Tries an env, and says what would go wrong in training on it."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Mapping
@@ -11,10 +12,11 @@ from gymnasium import spaces
 from rlcore import masks
 from rlcore.acting import RandomPolicy
 from rlcore.envs.compiling import CompiledEnv
-from rlcore.envs.making import make_for_training, source_of
+from rlcore.envs.making import make, make_for_training, source_of
 from rlcore.envs.pool import Pool
 from rlcore.envs.step import Step
 from rlcore.errors import EnvError
+from rlcore.evaluation import LONGEST_EPISODE
 from rlcore.nest import Nest, leaves, take
 from rlcore.spec import Space, leaf_spaces
 
@@ -30,6 +32,8 @@ class Report:
     notes: list[str] = dataclasses.field(default_factory=list)
     steps: int = 0
     episodes: int = 0
+    masked: set[bool] = dataclasses.field(default_factory=set)
+    """Whether the infos that were acted on had an action mask."""
 
 
 def check(
@@ -37,20 +41,23 @@ def check(
 ) -> Report:
     """Take up to `steps` random actions or `seconds`. A Python env runs in a worker."""
     report, source = Report(), source_of(env)
-    apart = (
+    apart: dict[str, Any] = (
         {}
         if isinstance(source, CompiledEnv)
         else {"native": False, "workers": 1, "step_timeout": step_timeout}
     )
     try:
-        with make_for_training(source, 2, env_kwargs=env_kwargs, **apart) as envs:
-            spec = envs.spec
-            report.notes += [
-                f"observations: {spec.observation_space}",
-                f"actions: {spec.action_space}",
-            ]
-            if masks.KEY in envs._info or masks.in_observation(spec):
-                report.notes.append("it gives action masks, which were obeyed")
+        with make_for_training(source, env_kwargs=env_kwargs, num_envs=1, **apart) as probe:
+            spec = probe.spec
+        report.notes += [f"observations: {spec.observation_space}", f"actions: {spec.action_space}"]
+        # Whether or not a reset gives a mask, since the steps may.
+        if (
+            apart
+            and isinstance(spec.action_space, spaces.Discrete)
+            and not masks.in_observation(spec)
+        ):
+            apart["info_keys"] = [masks.KEY]
+        with make(source, 2, env_kwargs=env_kwargs, **apart) as envs:
             _play(envs, report, steps, time.monotonic() + seconds)
             _replay(envs, report, min(report.steps, _REPLAYED_STEPS))
     except EnvError as error:
@@ -72,25 +79,52 @@ def _steps(envs: Pool, seeds: list[int]) -> Iterator[Step]:
 def _play(envs: Pool, report: Report, limit: int, deadline: float) -> None:
     space, stream = leaf_spaces(envs.spec.observation_space), _steps(envs, [1, 2])
     start, pays = next(stream), False
+    cut = False
+    _inspect_masks(report, start)
     _inspect(report, space, start.obs)
     for step in stream:
         _inspect(report, space, step.final_obs)
+        _inspect_masks(report, step)
         if step.first.any():
             _inspect(report, space, step.obs)
         report.steps, report.episodes = report.steps + 1, report.episodes + int(step.first.sum())
-        pays = pays or bool(step.reward.any())
+        pays, cut = pays or bool(step.reward.any()), cut or bool(step.truncated.any())
+        if (largest := np.abs(step.reward).max()) > np.finfo(np.float32).max:
+            report.problems.setdefault("reward", f"a reward of size {largest:g} is beyond float32")
         enough = report.episodes >= _ENOUGH_EPISODES and report.steps >= _LEAST_STEPS
         if enough or report.steps >= limit or time.monotonic() > deadline:
             break
-    if report.episodes == 0:
-        report.problems["endless"] = (
-            f"no episode ended in {report.steps:,} steps, so evaluation would not either; "
-            "add gymnasium.wrappers.TimeLimit, or allow more --steps and --seconds"
-        )
+    _judge_ends(report, _time_limit(envs), cut)
     if not pays:
         report.notes.append("random actions never earned a reward, so learning may not start")
     if _alike(start, 0, start, 1):
         report.notes.append("two different seeds gave the same first observation")
+
+
+def _time_limit(envs: Pool) -> int | None:
+    assert envs._plan is not None
+    recipe = envs._plan.recipes[0]
+    if isinstance(recipe.source, CompiledEnv):
+        return int(recipe.kwargs.get("max_episode_steps", recipe.source.type.time_limit))
+    with contextlib.suppress(AttributeError):
+        return int(envs.get_attr("_max_episode_steps", [0])[0])
+    return None
+
+
+def _judge_ends(report: Report, limit: int | None, cut: bool) -> None:
+    if report.episodes == 0 and (limit is None or limit > LONGEST_EPISODE):
+        remedy = "add gymnasium.wrappers.TimeLimit" if limit is None else "shorten its time limit"
+        report.problems["endless"] = (
+            f"no episode ended in {report.steps:,} steps, and evaluation gives up after "
+            f"{LONGEST_EPISODE:,}; {remedy}, or allow more --steps and --seconds"
+        )
+    elif report.episodes == 0:
+        report.notes.append(f"no episode ended in {report.steps:,} steps; its limit is {limit:,}")
+    elif limit is None and not cut:
+        report.notes.append(
+            "it shows no time limit; if a good policy could play for ever, "
+            "add gymnasium.wrappers.TimeLimit"
+        )
 
 
 def _replay(envs: Pool, report: Report, count: int) -> None:
@@ -123,6 +157,14 @@ def _inspect(report: Report, space: Nest, obs: Nest, name: str = "obs") -> None:
             _inspect(report, space[key], obs[key], f"{name}[{key!r}]")
     elif isinstance(space, spaces.Box):
         _inspect_box(report, space, obs, name)
+
+
+def _inspect_masks(report: Report, step: Step) -> None:
+    report.masked.update(step.info.get(f"_{masks.KEY}", np.zeros(0, bool)).tolist())
+    if len(report.masked) == 2:
+        report.problems["masks"] = (
+            "only some infos have an action_mask; give one from every reset and every step"
+        )
 
 
 def _inspect_box(report: Report, box: Space, rows: Any, name: str) -> None:

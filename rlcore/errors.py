@@ -16,3 +16,10 @@ class EnvError(Error):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.args[0], self.env_index), self.__dict__
+
+
+def missing_extra(package: str | None, extra: str) -> Error:
+    return Error(
+        f"{package} is not installed; it comes with rlcore's {extra} extra: "
+        f"pip install 'rlcore[{extra}]'"
+    )

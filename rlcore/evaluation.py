@@ -9,6 +9,11 @@ from rlcore.collector import Collector, Stats
 from rlcore.envs import Pool
 from rlcore.errors import Error
 
+SCORE_EPISODES = 100
+"""Those that a run's score is the mean of."""
+NATIVE_EVAL_ENVS, PYTHON_EVAL_ENVS = 100, 10
+LONGEST_EPISODE = 200_000
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluation(Stats):
@@ -29,7 +34,7 @@ def evaluate(
     episodes: int = 100,
     *,
     seed: int | None = None,
-    max_length: int = 200_000,
+    max_length: int = LONGEST_EPISODE,
 ) -> Evaluation:
     """Reset `envs`, and run exactly `episodes` episodes without exploration, shared evenly.
 

@@ -38,6 +38,7 @@ class RunRecord:
     actors: int = 0
     on_ray: bool = False
     ranks: int = 1
+    dataset_steps: int | None = None
 
     def write(self, folder: Path) -> None:
         with files.replacing(folder / RECORD) as file:

@@ -22,6 +22,16 @@ class Remembers(Counter):
         return super().reset(**arguments)
 
 
+class LateMask(Counter):
+    def step(self, action):
+        return *super().step(action)[:4], {"action_mask": [1, 1]}
+
+
+class ShortMask(Counter):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"action_mask": [1]}
+
+
 def returning(obs, reward=0.0, space=BOX, first=(0, 0)):
     return lambda: Scripted(space, first, (obs, reward, True, False, {}))
 
@@ -36,7 +46,10 @@ def returning(obs, reward=0.0, space=BOX, first=(0, 0)):
         ),
         (returning([0, np.nan]), "nan"),
         (returning([0, 0], np.inf), "reward"),
+        (returning([0, 0], 1e300), "beyond float32"),
         (returning([0]), "shape"),
+        (LateMask, "only some infos have an action_mask"),
+        (ShortMask, "a flag for each of 2 actions"),
         (GlobalDice, "the same seed and actions gave different results after 0 steps"),
         (Remembers, "the same seed and actions gave different results after 1 steps"),
         (lambda: Counter(10**9), "no episode ended in 300 steps"),
@@ -55,6 +68,18 @@ def test_each_fault_is_reported_alone(env, said):
 def test_a_sound_env_has_no_problem(env):
     report = check(env, {}, steps=500, seconds=60, step_timeout=60)
     assert (report.problems, report.episodes > 0) == ({}, True)
+
+
+@pytest.mark.parametrize(
+    ("env", "said"),
+    [
+        ("gymnasium.envs.classic_control:CartPoleEnv", "it shows no time limit"),
+        ("Pendulum-v1", "no episode ended in 150 steps; its limit is 200"),
+    ],
+)
+def test_what_may_go_wrong_is_a_note(env, said):
+    report = check(env, {}, steps=150, seconds=60, step_timeout=60)
+    assert (report.problems, any(said in note for note in report.notes)) == ({}, True)
 
 
 @pytest.mark.parametrize(

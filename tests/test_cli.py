@@ -1,4 +1,6 @@
 import json
+import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -213,3 +215,35 @@ def test_plot_averages_seeds_and_names_what_differs(command):
     ]
     command("plot a b c --out new/curves.png")
     assert imageio.imread("new/curves.png").std() > 0
+
+
+def test_demonstrations_go_from_record_to_r2d3_and_an_interrupt_says_how_to_resume(tmp_path):
+    def command(*words):
+        return subprocess.Popen(
+            [sys.executable, "-m", "rlcore", *map(str, words)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    env, teacher, pupil, demos = (
+        "tests.toys:Gate",
+        tmp_path / "a",
+        tmp_path / "my run",
+        tmp_path / "d.replay",
+    )
+    command(
+        "train", "ppo", env, "--stop-at", 11, "--workers", 0, "--run-dir", teacher
+    ).communicate()
+    assert (
+        "mean return 11.0"
+        in command("record", teacher, "--env", env, "--out", demos).communicate()[0]
+    )
+
+    process = command("train", "r2d3", env, "--demos", demos, "--workers", 0, "--run-dir", pupil)
+    assert "action masks" in process.stderr.readline()
+    process.send_signal(signal.SIGINT)
+    advice = shlex.split(process.communicate()[1].rpartition("to carry on: rlcore ")[2])
+    assert advice == ["resume", str(pupil), "--env", env, "--demos", str(demos)]
+    assert command("resume", pupil).communicate()[1].endswith(f"--env {env} --demos FILE\n")
+    assert json.loads(command(*advice, "--steps", 3000, "--json").communicate()[0])["score"] == 11

@@ -20,7 +20,7 @@ class Arguments:
     """Time an env under random actions across worker and env counts, and name the best setting."""
 
     env: tyro.conf.Positional[str]
-    """A Gymnasium id, or module:factory."""
+    """A Gymnasium id, module:factory, or a C++ file."""
     num_envs: tuple[int, ...] = ()
     """The env counts to try; by default 1, 8 and 32 per core, or more for a native env."""
     workers: tuple[int, ...] = ()

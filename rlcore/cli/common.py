@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,7 @@ from rlcore import checks, runs
 from rlcore.configs import CONFIGS
 from rlcore.envs import Pool
 from rlcore.envs.making import make_for_training
-from rlcore.errors import Error
+from rlcore.errors import missing_extra
 
 _T = TypeVar("_T")
 
@@ -70,13 +71,16 @@ def _flags(kind: Any) -> Iterator[str]:
             yield f"--no-{name}"
 
 
+def rounded(number: float) -> str:
+    """To a tenth, and to three digits where that is finer."""
+    return f"{number:.1f}" if abs(number) >= 10 else f"{number:.3g}"
+
+
 def require_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise Error(
-            f"{error.name} is not installed; it comes with rlcore's {extra} extra"
-        ) from error
+        raise missing_extra(error.name, extra) from error
 
 
 def stock_record(run_dir: Path) -> runs.RunRecord:
@@ -102,7 +106,7 @@ class SavedRun:
     run_dir: tyro.conf.Positional[Path]
     """The run's folder."""
     env: str | None = None
-    """An id or module:factory. Needed if the run's env is not one that Gymnasium knows."""
+    """An id, module:factory or C++ file. Needed unless Gymnasium knows the run's env."""
 
     env_kwargs: str | None = None
     """Keywords for the env, as a JSON object; by default the run's."""
@@ -113,13 +117,19 @@ class SavedRun:
     def env_and_kwargs(self) -> tuple[str, dict[str, Any]]:
         """A file never decides what is imported, so only an id in the registry is taken from it."""
         record = self.record()
-        if self.env is None and record.env_source not in gymnasium.registry:
-            hint = record.env_source or "ENV"
+        if missing := self._missing(record):
+            needs = " and ".join(missing)
             raise ValueError(
-                f"{self.run_dir} needs its env ({record.env}) passed again: --env {hint}"
+                f"{self.run_dir} needs {needs} passed again: {' '.join(missing.values())}"
             )
         env = self.env or record.env_source or ""
         return env, env_kwargs(self.env_kwargs, record)
+
+    def _missing(self, record: runs.RunRecord) -> dict[str, str]:
+        """What must be given again and has not been, with the flag for each."""
+        if self.env is not None or record.env_source in gymnasium.registry:
+            return {}
+        return {f"its env ({record.env})": f"--env {shlex.quote(record.env_source or 'ENV')}"}
 
     def make(self, num_envs: int, workers: int | None = None, **more_kwargs: Any) -> Pool:
         env, kwargs = self.env_and_kwargs()

@@ -10,9 +10,9 @@ import tyro
 
 import rlcore
 from rlcore import checks
-from rlcore.cli.common import SavedRun, parse, require_extra, stdout_kept_clear
+from rlcore.cli.common import SavedRun, parse, require_extra, rounded, stdout_kept_clear
+from rlcore.evaluation import PYTHON_EVAL_ENVS
 
-_MOST_ENVS = 10
 _LONGEST_VIDEO_STEPS = 100_000
 
 
@@ -32,7 +32,7 @@ class Arguments(SavedRun):
 
 def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "eval")
-    count = min(checks.integer("--episodes", parsed.episodes), _MOST_ENVS)
+    count = min(checks.integer("--episodes", parsed.episodes), PYTHON_EVAL_ENVS)
     if parsed.video and parsed.video.suffix.lower() != ".mp4":
         raise ValueError(f"--video is {parsed.video}, expected the name of an .mp4 file")
     with stdout_kept_clear():
@@ -53,7 +53,7 @@ def main(args: list[str]) -> None:
         )
     else:
         print(
-            f"score {result.mean:.1f} (standard error {result.standard_error:.1f}) "
+            f"score {rounded(result.mean)} (standard error {rounded(result.standard_error)}) "
             f"over {parsed.episodes} episodes"
         )
 

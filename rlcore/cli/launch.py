@@ -3,16 +3,20 @@
 import dataclasses
 import json
 import os
+import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 import rlcore
-from rlcore.cli.common import stdout_kept_clear
+from rlcore import runs
+from rlcore.cli.common import rounded, stdout_kept_clear
 from rlcore.configs import Config
 from rlcore.envs import Pool
 from rlcore.envs.making import make_for_training
-
-_PYTHON_EVAL_ENVS = 10
+from rlcore.evaluation import PYTHON_EVAL_ENVS, SCORE_EPISODES
 
 
 @dataclasses.dataclass
@@ -68,7 +72,7 @@ def launch(
             "ray",
         )
     }
-    count = _PYTHON_EVAL_ENVS if options.data else config.num_envs
+    count = PYTHON_EVAL_ENVS if options.data else config.num_envs
     with (
         stdout_kept_clear(),
         make_for_training(
@@ -76,19 +80,34 @@ def launch(
         ) as envs,
     ):
         source: Any = envs
+        envs._belongs_to_run = True
         if options.data:
             source, more["eval_env"] = _dataset(options.data, learner, config, envs), envs
-        run = rlcore.train(learner, source, seed=seed, **passed, **more)
-    # Under torchrun every rank has the same result, and the first reports it.
-    if os.environ.get("RANK", "0") != "0" and "TORCHELASTIC_RUN_ID" in os.environ:
+        try:
+            run = rlcore.train(learner, source, seed=seed, **passed, **more)
+        except KeyboardInterrupt:
+            if more["run_dir"] and runs.checkpoints(more["run_dir"]):
+                print(f"to carry on: {_resuming(options, env, more['run_dir'])}", file=sys.stderr)
+            raise
+    from rlcore import ranks
+
+    # Every rank has the same result, and the first reports it.
+    if ranks.launched() and os.environ["RANK"] != "0":
         return
     if options.json:
         print(json.dumps({"score": run.score, "steps": run.steps, "seconds": run.seconds}))
     else:
         print(
-            f"score {run.score:.1f} over 100 episodes, "
-            f"after {run.steps:,} steps in {run.seconds:.1f} s"
+            f"score {rounded(run.score or 0)} over {SCORE_EPISODES} episodes, "
+            f"after {run.steps:,} steps in {rounded(run.seconds)} s"
         )
+
+
+def _resuming(options: Options, env: str, run_dir: Path) -> str:
+    again = {"--env": None if env in gymnasium.registry else env}
+    again |= {f"--{name}": getattr(options, name) for name in ("data", "demos", "ray")}
+    flags = [str(word) for flag, value in again.items() if value for word in (flag, value)]
+    return shlex.join(["rlcore", "resume", str(run_dir), *flags])
 
 
 def _dataset(path: Path, learner: str, config: Config, envs: Pool) -> rlcore.ReplayBuffer:

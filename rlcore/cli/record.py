@@ -7,10 +7,9 @@ import tyro
 
 import rlcore
 from rlcore import checks, masks
-from rlcore.cli.common import SavedRun, parse, stdout_kept_clear
+from rlcore.cli.common import SavedRun, parse, rounded, stdout_kept_clear
+from rlcore.evaluation import PYTHON_EVAL_ENVS
 from rlcore.replay.options import mask_fields
-
-_MOST_ENVS = 10
 
 
 @dataclasses.dataclass
@@ -29,7 +28,7 @@ class Arguments(SavedRun):
 
 def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "record")
-    count = min(checks.integer("--episodes", parsed.episodes), _MOST_ENVS)
+    count = min(checks.integer("--episodes", parsed.episodes), PYTHON_EVAL_ENVS)
     if parsed.out.exists():
         raise ValueError(f"{parsed.out} already exists; choose another name with --out")
     if parsed.out.suffix.lower() == ".npz":
@@ -43,6 +42,6 @@ def main(args: list[str]) -> None:
     buffer.save(parsed.out)
     mean = sum(float(episode.reward.sum()) for episode in episodes) / len(episodes)
     print(
-        f"wrote {len(episodes)} episodes ({len(buffer):,} steps, mean return {mean:.1f}) "
+        f"wrote {len(episodes)} episodes ({len(buffer):,} steps, mean return {rounded(mean)}) "
         f"to {parsed.out}"
     )

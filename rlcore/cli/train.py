@@ -22,7 +22,7 @@ class Arguments(launch.Options):
     """Train a learner on an env: rlcore train LEARNER ENV [flags], or rlcore train --config FILE.
 
     LEARNER is ppo, dqn, r2d2, r2d3, sac, td3, td3vae, bc or iql, and `rlcore train LEARNER --help`
-    adds its settings. ENV is a Gymnasium id, or module:factory.
+    adds its settings. ENV is a Gymnasium id, module:factory, or a C++ file.
     """
 
     seed: int | None = None
@@ -66,7 +66,12 @@ def main(args: list[str]) -> None:
     flags = [
         word for name in own if name in written for word in _as_flag(name, written[name])
     ] + flags
-    parsed: Any = parse(both, flags, f"train {learner} ENV", inspect.getdoc(Arguments))
+    parsed: Any = parse(
+        both,
+        flags,
+        f"train {learner} ENV",
+        f"{inspect.getdoc(Arguments)}\n\n{CONFIGS[learner].__doc__}",
+    )
     if not isinstance(env, str):
         raise ValueError("expected an env after the learner: rlcore train LEARNER ENV [flags]")
 

@@ -9,6 +9,8 @@ from rlcore.configs.common import Memory, OfflineConfig, ReplayConfig, RolloutCo
 
 @dataclass(frozen=True, kw_only=True)
 class PPOConfig(RolloutConfig):
+    """PPO: proximal policy optimisation, for Discrete or Box actions."""
+
     lam: float = 0.95
     """The decay of the advantage trace."""
     clip: float = 0.2
@@ -69,6 +71,8 @@ class TwinCriticConfig(ReplayConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class SACConfig(TwinCriticConfig):
+    """SAC: soft actor-critic, for a bounded Box."""
+
     initial_temperature: float = 0.2
     """The weight of entropy at first; it is then learned."""
 
@@ -79,6 +83,8 @@ class SACConfig(TwinCriticConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Config(TwinCriticConfig):
+    """TD3: twin delayed deterministic policy gradients, for a bounded Box."""
+
     exploration_noise: float = 0.1
     """The deviation of the noise in acting, where the Box is -1 to 1."""
     target_noise: float = 0.2
@@ -96,6 +102,8 @@ class TD3Config(TwinCriticConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class TD3VAEConfig(TD3Config):
+    """TD3VAE: TD3 in the latent action space of a VAE, for a bounded Box."""
+
     latent_size: int | None = None
     """Axes of the latent action; by default twice the action's."""
     vae_lr: float = 1e-3
@@ -120,6 +128,8 @@ class TD3VAEConfig(TD3Config):
 
 @dataclass(frozen=True, kw_only=True)
 class BCConfig(OfflineConfig):
+    """BC: imitates the actions of a dataset, given as --data."""
+
     validation: float = 0.1
     """The share of the dataset's episodes that is held out, and scored after each epoch."""
 
@@ -130,6 +140,8 @@ class BCConfig(OfflineConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class IQLConfig(OfflineConfig):
+    """IQL: implicit Q-learning, which improves on a dataset, given as --data."""
+
     n_step: int = 1
     """Steps in each return, where the run builds the buffer from a file."""
     tau: float = 0.005

@@ -131,6 +131,10 @@ class ReplayConfig(Config):
 class OfflineConfig(Config):
     """For learners that train only on a dataset."""
 
+    num_envs: int = 1
+    """Unused, since nothing is collected."""
+    horizon: int = 1
+    """Unused, since nothing is collected."""
     hidden: tuple[int, ...] = (256, 256)
     """Widths of the hidden layers."""
     activation: Activation = "relu"

@@ -40,6 +40,8 @@ class QConfig(ReplayConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class DQNConfig(QConfig):
+    """DQN: double, dueling, n-step and prioritized, for Discrete actions."""
+
     double: bool = True
     """Choose the next action with the online network, and value it with the target."""
     hold: float = 1.0
@@ -65,6 +67,8 @@ class DQNConfig(QConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class R2D2Config(QConfig):
+    """R2D2: DQN with a memory, for Discrete actions."""
+
     batch_size: int = 32
     """Sequences per gradient step."""
     hidden: tuple[int, ...] = (64,)
@@ -101,6 +105,8 @@ class R2D2Config(QConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class R2D3Config(R2D2Config):
+    """R2D3: R2D2 that also learns from an expert's steps, given as --demos."""
+
     demo_ratio: float = 0.25
     """The chance that each sequence of a batch is a demonstration."""
     n_step_weight: float = 1.0

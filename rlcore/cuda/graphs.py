@@ -32,7 +32,11 @@ class Graphs:
         if key not in self._graphs:
             self._graphs[key] = self._capture(function, map_leaves(Tensor.clone, inputs))
         graph = self._graphs[key]
-        torch._foreach_copy_(graph.inputs, list(leaves(inputs)))
+        pairs = list(zip(graph.inputs, leaves(inputs), strict=True))
+        # One launch for each dtype, where a mixed list would take one for each tensor.
+        for dtype in {to.dtype for to in graph.inputs}:
+            to, given = zip(*(pair for pair in pairs if pair[0].dtype is dtype), strict=True)
+            torch._foreach_copy_(to, given)
         graph.replay()
         return map_leaves(lambda x: None if x is None else x.clone(), graph.outputs)
 

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from rlcore import masks
 from rlcore.datasets.sizing import buffer_for
 from rlcore.files import PathLike
 from rlcore.nest import Nest, leaves, map_leaves, take
@@ -58,9 +59,11 @@ def from_arrays(
     }
     if "next_observations" in columns:
         steps["next_obs"] = _fit("next_observations", columns, spec.observation_space)
-    else:
+    if masks.KEY in steps and masks.NEXT_KEY in settings["fields"].keys() - steps.keys():
+        steps[masks.NEXT_KEY] = masks.of_successors(steps[masks.KEY], _episode_ends(steps))
+    if "next_observations" not in columns:
         steps = _with_successors(steps)
-    buffer = buffer_for(spec, len(steps["reward"]), _count_episodes(steps), settings)
+    buffer = buffer_for(spec, len(steps["reward"]), int(_episode_ends(steps).sum()), settings)
     if "next_observations" not in columns:
         _move_stacks_on(steps, buffer._settings.stacked())
     buffer.add_episode(steps, tags=tags)
@@ -169,10 +172,10 @@ def _move_stacks_on(steps: dict[str, Nest], stacked: Nest) -> None:
             leaf[steps["terminated"], :-1] = leaf[steps["terminated"], 1:]
 
 
-def _count_episodes(steps: dict[str, Nest]) -> int:
+def _episode_ends(steps: dict[str, Nest]) -> NDArray[np.bool_]:
     """Flagged ends, and the jumps in observation that the buffer will treat as such."""
     ends = (steps["terminated"] | steps["truncated"])[:-1]
-    for obs, next_obs in zip(leaves(steps["obs"]), leaves(steps["next_obs"]), strict=True):
+    for obs, next_obs in zip(leaves(steps["obs"]), leaves(steps.get("next_obs", ())), strict=False):
         if obs.shape == next_obs.shape:
             # With signs, since the buffer compares bytes and so tells 0 from -0.
             before, after = next_obs[:-1], obs[1:]
@@ -180,4 +183,4 @@ def _count_episodes(steps: dict[str, Nest]) -> int:
             if obs.dtype.kind == "f":
                 differs |= np.signbit(before) != np.signbit(after)
             ends = ends | differs.any(tuple(range(1, obs.ndim)))
-    return int(ends.sum()) + 1
+    return np.append(ends, True)

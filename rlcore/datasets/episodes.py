@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from rlcore import masks
 from rlcore.batch import Batch, Recorded
 from rlcore.datasets.arrays import from_arrays
 from rlcore.datasets.minari import from_minari, open_folder
@@ -24,7 +27,11 @@ def from_episodes(
     spec = Spec(spec.observation_space, spec.action_space)
     buffer = buffer_for(spec, sum(map(len, episodes)), len(episodes), settings)
     for episode in episodes:
-        buffer.add_episode(Recorded.unchecked(dict(episode.items()), episode.shape), tags=tags)
+        steps = dict(episode.items())
+        if masks.KEY in steps and masks.NEXT_KEY not in steps:
+            ends = np.logical_or(episode.terminated, episode.truncated)
+            steps[masks.NEXT_KEY] = masks.of_successors(steps[masks.KEY], ends)
+        buffer.add_episode(Recorded.unchecked(steps, episode.shape), tags=tags)
     return buffer
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlcore import masks
 from rlcore.datasets.sizing import buffer_for
-from rlcore.errors import Error
+from rlcore.errors import missing_extra
 from rlcore.nest import Nest, map_leaves, take
 from rlcore.replay import ReplayBuffer
 from rlcore.spec import Spec
@@ -95,4 +95,4 @@ def _minari() -> Any:
     try:
         return importlib.import_module("minari")
     except ModuleNotFoundError as error:
-        raise Error("Minari is not installed; it comes with rlcore's minari extra") from error
+        raise missing_extra("Minari", "minari") from error

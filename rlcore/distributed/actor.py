@@ -30,6 +30,7 @@ VERSION_FIELD = "policy_version"
 """Of each stored step: how many updates the policy that acted had had, or -1 if none acted."""
 
 STATE_EXTRA = "acted_from"
+LOSS_NOTICE = "%s; its open episodes are truncated, and a new one takes its place"
 
 
 @dataclass(frozen=True)

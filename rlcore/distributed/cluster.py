@@ -26,7 +26,7 @@ class RayActors:
     gets another only when the learner takes a result, so memory stays flat however slow that is.
     """
 
-    writes_replay = False
+    is_local = False
 
     def __init__(self, job: Job, address: str, seed: int) -> None:
         if address in ("", "local"):
@@ -82,6 +82,8 @@ class RayActors:
                 raise result
             if result is not None:
                 chunks.append(result)
+        # Now, so that they collect while the learner works on these.
+        self._ask()
         return chunks
 
     def close(self) -> None:

@@ -13,9 +13,9 @@ from rlcore import seeding
 from rlcore.batch import Rollout
 from rlcore.collector import Stats
 from rlcore.distributed import weights
-from rlcore.distributed.actor import STATE_EXTRA, Chunk, Job, tags_for
+from rlcore.distributed.actor import LOSS_NOTICE, STATE_EXTRA, Chunk, Job, tags_for
 from rlcore.distributed.local import LocalActors
-from rlcore.errors import Error
+from rlcore.errors import missing_extra
 from rlcore.learners import Learner
 from rlcore.loop import OnlineContext
 from rlcore.loop.together import merged
@@ -27,12 +27,12 @@ _log = logging.getLogger("rlcore")
 
 # Steps reach shared replay unannounced, so they are looked for more often than messages are.
 _SHARED_POLL_SECONDS, _POLL_SECONDS = 0.001, 0.1
-_LONG_WAIT_SECONDS = 60.0
+_LONG_WAIT_SECONDS = 30.0
 _NOTHING = Stats(0, np.zeros(0), np.zeros(0, np.int64), {}, 0.0)
 
 
 class Transport(Protocol):
-    writes_replay: bool
+    is_local: bool
 
     def start(self) -> None: ...
     def publish(self, weights: weights.Weights) -> bool: ...
@@ -64,7 +64,7 @@ class Gather:
 
     @contextlib.contextmanager
     def running(self, ctx: OnlineContext, stages: object) -> Iterator[None]:
-        self._started = False
+        self._started, self._silences = False, _Silences(self._job.actors)
         with contextlib.closing(
             self._transport(seeding.derive(self._seed, f"at {ctx.steps}"))
         ) as actors:
@@ -111,7 +111,7 @@ class Gather:
         try:
             from rlcore.distributed.cluster import RayActors
         except ModuleNotFoundError as error:
-            raise Error("Ray is not installed; it comes with rlcore's ray extra") from error
+            raise missing_extra("Ray", "ray") from error
         return RayActors(self._job, self._ray, seed)
 
     def _publish(self) -> None:
@@ -123,7 +123,7 @@ class Gather:
             self._published = current
 
     def _steps(self, ctx: OnlineContext, buffer: ReplayBuffer, wanted: int) -> list[Chunk]:
-        shared, chunks = self._actors.writes_replay, []
+        shared, chunks = self._actors.is_local, []
         for timeout in _patiently(ctx, _SHARED_POLL_SECONDS if shared else _POLL_SECONDS):
             for chunk in self._receive(timeout):
                 if chunk.rollout is not None:
@@ -145,7 +145,8 @@ class Gather:
 
     def _receive(self, timeout: float) -> list[Chunk]:
         chunks = self._actors.receive(timeout)
-        if self._actors.writes_replay:
+        self._silences.update(chunks)
+        if self._actors.is_local:
             return chunks
         for chunk in chunks:
             last, self._last[chunk.actor] = (
@@ -153,10 +154,7 @@ class Gather:
                 dataclasses.replace(chunk, rollout=None),
             )
             if last is not None and last.life != chunk.life:
-                _log.warning(
-                    "actor %d was lost; its open episodes are truncated, and it has been replaced",
-                    chunk.actor,
-                )
+                _log.warning(LOSS_NOTICE, f"actor {chunk.actor} was lost")
             follows = last is not None and (last.life, last.serial + 1) == (
                 chunk.life,
                 chunk.serial,
@@ -184,13 +182,32 @@ class Gather:
 
 def _patiently(ctx: OnlineContext, seconds: float) -> Iterator[float]:
     """How long to wait at each try, until the run is interrupted. The first try does not wait."""
-    start, notice = time.monotonic(), _LONG_WAIT_SECONDS
     yield 0.0
     while not ctx.finished:
-        if (waited := time.monotonic() - start) > notice:
-            notice *= 4
-            _log.warning("still waiting for the actors after %.0f s", waited)
         yield seconds
+
+
+class _Silences:
+    """Says which actors have not been heard from for long, at ever longer intervals."""
+
+    def __init__(self, actors: int) -> None:
+        self._looked, self._clock = time.monotonic(), 0.0
+        self._heard, self._patience = np.zeros(actors), np.full(actors, _LONG_WAIT_SECONDS)
+
+    def update(self, chunks: Sequence[Chunk]) -> None:
+        # While the learner evaluates or saves, the actors are held back through no fault of theirs.
+        earlier, self._looked = self._looked, time.monotonic()
+        self._clock += min(self._looked - earlier, 1.0)
+        for chunk in chunks:
+            self._heard[chunk.actor] = self._clock
+        for actor in np.flatnonzero(self._clock - self._heard > self._patience):
+            _log.warning(
+                "actor %d has sent nothing for %.0f s: its env is slow or hung, "
+                "or it has no machine",
+                actor,
+                self._patience[actor],
+            )
+            self._patience[actor] *= 4
 
 
 def _side_by_side(rollouts: Sequence[Rollout]) -> Rollout:

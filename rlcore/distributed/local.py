@@ -1,16 +1,20 @@
 """Actors as processes of this machine, which write straight into shared replay."""
 
 import contextlib
+import dataclasses
 import logging
 import os
+import select
 import signal
+import threading
 import time
 from multiprocessing.connection import Connection, Pipe, wait
 
-from rlcore.distributed.actor import Actor, Chunk, Job, reported
+from rlcore.distributed.actor import LOSS_NOTICE, Actor, Chunk, Job, reported
 from rlcore.distributed.weights import Board, Weights
 from rlcore.envs import interpreter
 from rlcore.errors import Error
+from rlcore.loop.together import merged
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 
@@ -21,11 +25,12 @@ _REPORT_SECONDS = 0.05
 _CLOSE_SECONDS = 2.0
 # An actor that is lost this often within that time has a fault that no replacement will escape.
 _MOST_LOSSES, _LOSS_MEMORY_SECONDS = 5, 600.0
+_WATCH_SECONDS, _MOST_STOPPED_LOOKS = 1.0, 10
 _GO_ON = b"go on"
 
 
 class LocalActors:
-    writes_replay = True
+    is_local = True
 
     def __init__(
         self, job: Job, policy: NetworkPolicy, buffer: ReplayBuffer | None, seed: int
@@ -34,9 +39,11 @@ class LocalActors:
         self._board = Board.for_policy(policy)
         self._members: list[_Member] = []
         self._losses: list[list[float]] = [[] for _ in range(job.actors)]
-        self._unanswered: list[_Member] = []
+        self._closed = threading.Event()
+        self._watchdog = threading.Thread(target=self._end_stopped_actors, daemon=True)
 
     def start(self) -> None:
+        self._watchdog.start()
         # All before any is sent its job, so that they load torch side by side.
         for index in range(self._job.actors):
             self._members.append(_Member(index, 0, self._board, self._buffer))
@@ -48,9 +55,6 @@ class LocalActors:
 
     def receive(self, timeout: float) -> list[Chunk]:
         """What has come, waiting that long for the first. Lost actors are replaced."""
-        for member in self._unanswered:
-            member.send(_GO_ON)
-        self._unanswered = []
         readable, chunks = wait([member.connection for member in self._members], timeout), []
         for member in self._members:
             try:
@@ -64,10 +68,13 @@ class LocalActors:
             if member.process.poll() is not None:
                 self._replace(member)
             elif self._buffer is None and member.connection in readable:
-                self._unanswered.append(member)
+                member.send(_GO_ON)
         return chunks
 
     def close(self) -> None:
+        self._closed.set()
+        if self._watchdog.is_alive():
+            self._watchdog.join()
         for member in self._members:
             member.connection.close()
             with contextlib.suppress(ProcessLookupError):
@@ -76,6 +83,17 @@ class LocalActors:
         for member in self._members:
             member.end(deadline - time.monotonic())
         self._board.close()
+
+    def _end_stopped_actors(self) -> None:
+        """One may be holding a lock or half a message, for which the learner then waits."""
+        stopped: dict[_Member, int] = {}
+        # In looks and not seconds, since a scheduler may suspend the whole job for a while.
+        while not self._closed.wait(_WATCH_SECONDS):
+            stopped = {m: stopped.get(m, 0) + 1 for m in list(self._members) if m.is_stopped()}
+            for member, looks in stopped.items():
+                if looks == _MOST_STOPPED_LOOKS:
+                    _log.warning("actor %d was stopped and not continued", member.index)
+                    interpreter.kill(member.process)
 
     def _replace(self, member: "_Member") -> None:
         index, now = member.index, time.monotonic()
@@ -86,7 +104,7 @@ class LocalActors:
         if len(self._losses[index]) >= _MOST_LOSSES:
             raise Error(f"{how}, and has now been lost {_MOST_LOSSES} times in ten minutes")
         # Its replacement truncates them, as any collector does when it starts.
-        _log.warning("%s; its open episodes are truncated, and it is being replaced", how)
+        _log.warning(LOSS_NOTICE, how)
         self._members[index] = _Member(index, member.life + 1, self._board, self._buffer)
         self._members[index].send_job(self._pickled, self._seed)
 
@@ -112,6 +130,13 @@ class _Member:
         if isinstance(message, Error):
             raise message
         return message  # type: ignore[no-any-return]
+
+    def is_stopped(self) -> bool:
+        with contextlib.suppress(ChildProcessError):
+            return bool(
+                os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+            )
+        return False
 
     def end(self, grace: float) -> None:
         deadline = time.monotonic() + grace
@@ -155,15 +180,20 @@ def main(parent: int, socket: int, weights: int, replay: int | None = None) -> N
 
 
 def _serve(actor: Actor, board: Board, connection: Connection) -> None:
-    report_due = 0.0
+    report_due, unreported, room = 0.0, [], select.poll()
+    room.register(connection, select.POLLOUT)
     while True:
         if weights := board.news():
             actor.adopt(weights)
         chunk = actor.collect()
         if chunk.rollout is not None:
             connection.send(chunk)
-            # Not until the learner has taken this one, so that the next is at most an update old.
+            # Not until the learner has taken this one, so that the next is about an update old.
             connection.recv()
-        elif len(chunk.stats.returns) or time.monotonic() >= report_due:
-            connection.send(chunk)
-            report_due = time.monotonic() + _REPORT_SECONDS
+            continue
+        if len(chunk.stats.returns):
+            unreported.append(chunk.stats)
+        # Only if that takes no waiting for a learner that is busy with something else.
+        if (unreported or time.monotonic() >= report_due) and room.poll(0):
+            connection.send(dataclasses.replace(chunk, stats=merged(unreported or [chunk.stats])))
+            report_due, unreported = time.monotonic() + _REPORT_SECONDS, []

@@ -38,10 +38,11 @@ def call(env: Env, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return detached(getattr(_owner(env, name), name)(*args, **kwargs))
 
 
-def reset_gives(env: Env, key: str, seed: int | None) -> bool:
-    """Whether the info of a reset has this key. A malformed result is the pool's to report."""
+def shape_in_reset_info(env: Env, key: str, seed: int | None) -> tuple[int, ...] | None:
+    """None if a reset's info lacks the key. A malformed result is the pool's to report."""
     result: Any = env.reset(seed=seed)
-    return isinstance(result, tuple) and isinstance(result[-1], dict) and key in result[-1]
+    given = isinstance(result, tuple) and isinstance(result[-1], dict) and key in result[-1]
+    return np.shape(result[-1][key]) if given else None
 
 
 def is_wrapped(env: Env, wrapper: type) -> bool:

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import hashlib
 import os
-import platform
 import shlex
 import subprocess
 import tempfile
@@ -51,7 +50,8 @@ def compile(path: files.PathLike, *, flags: Sequence[str] = ()) -> CompiledEnv:
     """Build a C++ file that uses rlcore/env.h, or load a `.so` that you have built.
 
     The compiler is `$CXX`, or else c++, and `flags` are further arguments for it. The build is kept
-    until the file, a header that it includes, the flags or the compiler change.
+    until the file, a header that it includes, the flags or the compiler change. One that links
+    other files is made anew each time.
     """
     source = Path(path).resolve()
     if not source.is_file():
@@ -60,14 +60,15 @@ def compile(path: files.PathLike, *, flags: Sequence[str] = ()) -> CompiledEnv:
         raise TypeError(f"flags is {flags!r}, expected a list such as [{flags!r}]")
     if source.suffix == ".so":
         return CompiledEnv(source.read_bytes(), str(path))
+    flags = list(map(str, flags))
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     command = [*compiler, *_FLAGS, f"-I{_INCLUDE_DIR}", str(source), *flags]
-    key = hashlib.sha256(repr((platform.machine(), command)).encode())
-    key.update(_run([*compiler, "--version"], path) + _run([*command, "-E"], path))
-    for linked in filter(os.path.isfile, flags):
-        key.update(Path(linked).read_bytes())
-    built = _cache() / f"{key.hexdigest()}.built"
-    if not built.is_file():
+    # The macros tell of the compiler's version and of the CPU that -march=native found.
+    text = _run([*command, "-E"], path) + _run([*command, "-E", "-dM"], path)
+    built = _cache() / f"{hashlib.sha256(repr(command).encode() + text).hexdigest()}.built"
+    # Only the linker knows which files those stand for, and so whether any has changed.
+    links = any(flag.startswith(("-l", "-Wl,")) or os.path.isfile(flag) for flag in flags)
+    if links or not built.is_file():
         with tempfile.TemporaryDirectory() as folder:
             _run([*command, "-shared", "-o", output := os.path.join(folder, "env.so")], path)
             with files.replacing(built) as file:

@@ -11,11 +11,11 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlcore import _core, checks, masks, seeding
-from rlcore.envs import access
+from rlcore.envs import access, interpreter
 from rlcore.envs.backend import Backend
 from rlcore.envs.native import NativeBackend
 from rlcore.envs.step import Step, with_mask_space
-from rlcore.errors import Error
+from rlcore.errors import EnvError, Error
 from rlcore.nest import Nest
 from rlcore.spec import Space
 
@@ -32,6 +32,10 @@ class Origin(NamedTuple):
     source: str | None = None
     """The id or `module:factory` from which, with `kwargs`, `make` can build it again."""
     kwargs: Mapping[str, Any] | None = None
+
+
+def _seed_globals(env: object, seed: int) -> None:
+    interpreter.seed_globals(seed)
 
 
 class Pool:
@@ -62,7 +66,7 @@ class Pool:
         self._seed = seeds[0]
         self._unused_seeds = seeds
         self._info = with_mask_space(info, self.spec.action_space)
-        self._plan = plan
+        self._plan, self._belongs_to_run = plan, False
         self._attributes: dict[tuple[int, str], Any] = {}
         self._collectors: weakref.WeakSet[Any] = weakref.WeakSet()
         self._close = weakref.finalize(self, backend.close)
@@ -159,7 +163,12 @@ class Pool:
         return f"Pool({self.name!r}, {sizes}, native={self.native})"
 
     def _seed_next_reset(self, seed: int) -> None:
+        """As if it had been made with this seed."""
         self._unused_seeds = seeding.env_seeds(seed, self.num_envs)
+        self._seed = self._unused_seeds[0]
+        if self.workers and not self.native:
+            for index, own in enumerate(self._unused_seeds):
+                self._apply([index], _seed_globals, own)
 
     def _sibling(self, num_envs: int, seed: int | None) -> "Pool | None":
         """Another pool of the same envs, or None if this one was given ready-made envs."""
@@ -185,7 +194,14 @@ class Pool:
             or masks.in_observation(self.spec)
         ):
             return False
-        return bool(self._apply([0], access.reset_gives, masks.KEY, self._unused_seeds[0])[0])
+        (shape,) = self._apply([0], access.shape_in_reset_info, masks.KEY, self._unused_seeds[0])
+        if shape not in (None, (count := int(self.spec.action_space.n),)):
+            raise EnvError(
+                f"env 0: info[{masks.KEY!r}] has shape {shape}, "
+                f"expected a flag for each of {count} actions",
+                0,
+            )
+        return shape is not None
 
     def _parts(self) -> tuple[Backend, _core.Stepper]:
         if self._open is None:

@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import difflib
 import importlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import gymnasium
@@ -42,17 +44,22 @@ class Recipe:
 def resolve(name: str) -> EnvSpec | Callable[..., Env]:
     """What a name stands for: a registered id, `module:id` or `module:factory`."""
     module_name, _, rest = name.rpartition(":")
+    if name.endswith(".py"):
+        raise ValueError(f"unknown env {name!r}; name a class in it, as in {Path(name).stem}:MyEnv")
+    hint = ""
     try:
         if module_name:
             module = importlib.import_module(module_name)
             if rest not in gymnasium.registry and callable(factory := getattr(module, rest, None)):
                 return factory  # type: ignore[no-any-return]
+            for near in difflib.get_close_matches(rest, dir(module), n=1):
+                hint = f" Did you mean {module_name}:{near}?"
         namespace, bare, version = registration.parse_env_id(rest)
         if version is None:
             version = registration.find_highest_version(namespace, bare)
         return portable(gymnasium.spec(registration.get_env_id(namespace, bare, version)))
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
-        raise ValueError(f"unknown env {name!r}: {error}") from error
+        raise ValueError(f"unknown env {name!r}: {error}{hint}") from error
 
 
 def portable(spec: EnvSpec) -> EnvSpec:

@@ -97,19 +97,20 @@ class WorkerProcess:
         self.wait_for_exit(5)
 
     def _read_messages(self) -> None:
-        messages = []
-        with self._whole_messages():
-            while self.connection.poll():
-                messages.append(self.connection.recv_bytes())
-        for message in messages:
-            try:
-                kind, value = pickle.loads(message)
-            except Exception as error:
-                kind, value = "error", error
-            if kind == "failure":
-                self._failure = value
-            else:
-                self._reply, self.awaiting_reply = (kind, value), False
+        # Looking is outside the guard: Ctrl-C during that cuts no message, and must lose no worker.
+        while not self.connection.closed and self.connection.poll():
+            with self._whole_messages():
+                self._take(self.connection.recv_bytes())
+
+    def _take(self, message: bytes) -> None:
+        try:
+            kind, value = pickle.loads(message)
+        except Exception as error:
+            kind, value = "error", error
+        if kind == "failure":
+            self._failure = value
+        else:
+            self._reply, self.awaiting_reply = (kind, value), False
 
     def _watch_activity(self, step_timeout: float | None) -> None:
         activity, now = self._signals.activity(self.index), time.monotonic()

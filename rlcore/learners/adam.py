@@ -27,7 +27,7 @@ class Adam(nn.Module):
         self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float, eps: float
     ) -> None:
         super().__init__()
-        self._trained = [parameter for parameter in parameters if parameter.requires_grad]
+        self._trained = [p for p in dict.fromkeys(parameters) if p.requires_grad]
         self._sizes = [parameter.numel() for parameter in self._trained]
         self.first_lr, self._max_grad_norm, self._eps = lr, max_grad_norm, eps
         self.register_buffer("lr", torch.tensor(lr))

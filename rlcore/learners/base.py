@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from gymnasium import spaces
@@ -15,6 +15,7 @@ from rlcore.cuda.staging import staging_for
 from rlcore.devices import choose_device
 from rlcore.learners import on_gpu
 from rlcore.learners.adam import Adam
+from rlcore.learners.targets import targets_in
 from rlcore.learners.turns import Turn as Turn
 from rlcore.learners.turns import Update as Update
 from rlcore.nest import Nest, map_leaves
@@ -54,7 +55,6 @@ class Learner(nn.Module):
         with seeded_torch(seeding.derive(seed, "weights")):
             self.build(net, seed)
         self.to(self.device).eval()
-        ranks.copy_from_first(self)
         self._optimizers = [module for module in self.modules() if isinstance(module, Adam)]
         # Stock networks act alike in both modes, and switching costs as much as a small layer.
         self._has_modes = self.own_net or not type(self).__module__.startswith("rlcore.")
@@ -99,6 +99,13 @@ class Learner(nn.Module):
             settings["frame_stack"] = config.frame_stack
             settings["sampler"] = Prioritized(config.alpha, config.beta) if config.alpha else None
         return settings
+
+    def train(self, mode: bool = True) -> Self:
+        """Targets stay in eval mode, since dropout in them would only add noise."""
+        super().train(mode)
+        for target in targets_in(self):
+            target.eval()
+        return self
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
         """Make `policy` and the other modules, under a seeded torch generator."""

@@ -19,7 +19,10 @@ _graphs: "weakref.WeakKeyDictionary[Learner, Graphs]" = weakref.WeakKeyDictionar
 
 def update(learner: "Learner", staging: Staging, batch: Batch, turn: Turn) -> Update:
     """Upload the batch in one copy, and then update: as a graph, if the config asks for that."""
-    config, state = learner.config, batch.state if isinstance(batch, Rollout) else None
+    config, state = (
+        learner.config,
+        getattr(batch, "state", None) if isinstance(batch, Rollout) else None,
+    )
 
     def compute(given: Nest) -> Nest:
         on_device: Any = type(batch).unchecked(dict(given[0]), batch.shape)

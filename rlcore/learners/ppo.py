@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import torch
 from gymnasium import spaces
@@ -62,6 +62,12 @@ class PPO(base.Learner):
         self.return_scale = Normalizer(())
         trained = [*self.policy.parameters(), *self.critic.parameters()]
         self.optimizer = Adam(trained, config.lr, config.max_grad_norm, eps=1e-5)
+
+    def train(self, mode: bool = True) -> Self:
+        """The actor stays in the mode that it acts in, or its ratios would not start at 1."""
+        super().train(mode)
+        self.policy.eval()
+        return self
 
     def value(self, obs: Nest, state: Tensor | None = None) -> Tensor:
         """The critic's estimate for raw observations, given as tensors shaped [B, ...].

@@ -140,8 +140,8 @@ class R2D2(base.Learner):
 
         mask = self._sequence_masks(batch, obs)
         return Trained(
-            values.float(),
-            target_values.float(),
+            values,
+            target_values,
             None if mask is None else masks.allowed(at_rows(mask, rows)),
             at_rows(action, rows[:-1]).long() - policy.start,
             at_rows(reward, rows[:-1]),

@@ -10,7 +10,13 @@ _ModuleT = TypeVar("_ModuleT", bound=nn.Module)
 
 
 def target_of(network: _ModuleT) -> _ModuleT:
-    return copy.deepcopy(network).requires_grad_(False)
+    target = copy.deepcopy(network).requires_grad_(False)
+    vars(target)["is_target"] = True
+    return target
+
+
+def targets_in(module: nn.Module) -> list[nn.Module]:
+    return [part for part in module.children() if vars(part).get("is_target")]
 
 
 @torch.no_grad()

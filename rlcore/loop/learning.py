@@ -57,8 +57,7 @@ class Learn:
         ctx.seconds_in["learner"] += time.perf_counter() - start
 
     def state_dict(self) -> dict[str, Any]:
-        if self._sampler is not None:
-            self._sampler.flush()
+        device = self.learner.device
         checkpoint.require_finite(self.learner, f"after update {self.learner.updates}")
         return {
             "learner": dict(self.learner.state_dict()),
@@ -67,6 +66,8 @@ class Learn:
             "mix": self.buffer._rng.bit_generator.state if isinstance(self.buffer, Mix) else None,
             # Dropout in a user's own module draws from it.
             "torch": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+            "priorities": self._sampler and self._sampler.unwritten(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -82,6 +83,10 @@ class Learn:
         if isinstance(self.buffer, Mix):
             self.buffer._rng.bit_generator.state = state["mix"]
         torch.set_rng_state(state["torch"])
+        if state.get("cuda") is not None and self.learner.device.type == "cuda":
+            torch.cuda.set_rng_state(state["cuda"], self.learner.device)
+        if self._sampler is not None:
+            self._sampler.restore(state.get("priorities"))
 
     def _buffers(self) -> tuple[ReplayBuffer, ...]:
         if isinstance(self.buffer, Mix):
@@ -131,7 +136,7 @@ class Pretrain:
 
     def __call__(self, ctx: Context) -> None:
         start = time.perf_counter()
-        while self._left and self.buffer.ready and not ctx.finished:
+        while self._left and self.buffer.ready:
             for batch in itertools.islice(
                 self.buffer.epoch(self.learner.config.batch_size), self._left
             ):

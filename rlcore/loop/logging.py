@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from rlcore import runs
-from rlcore.errors import Error
+from rlcore.errors import Error, missing_extra
 from rlcore.files import PathLike
 from rlcore.loop.context import Context, OfflineContext, OnlineContext
 from rlcore.loop.display import Display, Record
@@ -89,11 +89,15 @@ class Log:
     def state_dict(self) -> dict[str, Any]:
         # So that no checkpoint follows a loss that is not finite.
         self._read_metrics()
-        return {"returns": list(self._returns), "records": len(self.history)}
+        return {
+            "returns": list(self._returns),
+            "records": len(self.history),
+            "exploration": self._exploration,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._returns.extend(state["returns"])
-        self._resumed_records = state["records"]
+        self._resumed_records, self._exploration = state["records"], state.get("exploration", {})
 
     def _open_files(
         self, stack: contextlib.ExitStack, folder: Path, steps: int
@@ -158,9 +162,7 @@ def _tensorboard(stack: contextlib.ExitStack, folder: Path, steps: int) -> Calla
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError as error:
-        raise Error(
-            "TensorBoard is not installed; it comes with rlcore's tensorboard extra"
-        ) from error
+        raise missing_extra("TensorBoard", "tensorboard") from error
     writer = stack.enter_context(SummaryWriter(str(folder / "tensorboard"), purge_step=steps + 1))
 
     def write(record: Record) -> None:

@@ -38,14 +38,21 @@ class Sampler:
         if not self._prioritized or priorities is None:
             return
         if self._staging is None:
+            self._flush()
             self._buffer.update_priorities(sample.key, priorities.numpy(force=True))
             return
         pending = sample.key.copy(), self._staging.download(priorities)
-        self.flush()
+        self._flush()
         self._pending = pending
 
-    def flush(self) -> None:
-        """Write the priorities that are still on their way."""
-        pending, self._pending = self._pending, None
-        if pending is not None:
-            self._buffer.update_priorities(pending[0], pending[1]())
+    def unwritten(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """The keys and priorities on their way. Writing them early would change the next sample."""
+        return self._pending and (self._pending[0], self._pending[1]())
+
+    def restore(self, unwritten: tuple[NDArray[Any], NDArray[Any]] | None) -> None:
+        self._pending = None if unwritten is None else (unwritten[0], lambda: unwritten[1])
+
+    def _flush(self) -> None:
+        if unwritten := self.unwritten():
+            self._buffer.update_priorities(*unwritten)
+        self._pending = None

@@ -87,7 +87,8 @@ def build_encoder(
     encoder = StockEncoder(space, images) if net is None else net()
     if not isinstance(encoder, nn.Module):
         raise TypeError(f"net returned {encoder!r}, expected a torch module")
-    return encoder, count_features(encoder, space, images)
+    # The learner moves it to its own device, along with the rest.
+    return encoder.cpu(), count_features(encoder, space, images)
 
 
 def count_features(encoder: nn.Module, space: Space, images: Images) -> int:

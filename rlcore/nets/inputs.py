@@ -42,7 +42,8 @@ class Inputs(nn.Module):
         def reader(leaf: Space) -> Normalizer | ImageReader | None:
             if is_image(leaf):
                 return ImageReader(leaf, images)
-            return Normalizer(leaf.shape) if normalize and isinstance(leaf, spaces.Box) else None
+            numbers = isinstance(leaf, spaces.Box) and leaf.dtype != np.bool_
+            return Normalizer(leaf.shape or ()) if normalize and numbers else None
 
         self.spaces, self._images = leaf_spaces(space), images
         self._readers = found = [reader(leaf) for leaf in leaves(self.spaces)]

@@ -43,7 +43,7 @@ class Network(nn.Module):
         return self.head.native()
 
     def forward(self, inputs: Nest) -> Tensor:
-        return _through(self.head, self.encoder(inputs))
+        return through(self.head, self.encoder(inputs))
 
 
 class Critics(nn.Module):
@@ -62,14 +62,14 @@ class Critics(nn.Module):
 
     def forward(self, inputs: Nest, action: Tensor, *, train_weights: bool = True) -> Tensor:
         joined = torch.cat([self.encoder(inputs), action], 1)
-        return _through(self.heads, joined, train_weights=train_weights).squeeze(2)
+        return through(self.heads, joined, train_weights=train_weights).squeeze(2)
 
 
 def in_dtype_of(module: nn.Module, features: Tensor) -> Tensor:
     return features.to(next(module.parameters()).dtype)
 
 
-def _through(module: nn.Module, features: Tensor, **options: bool) -> Tensor:
+def through(module: nn.Module, features: Tensor, **options: bool) -> Tensor:
     """In and out in the weights' dtype, so that under autocast the losses keep their precision."""
     features = in_dtype_of(module, features)
     return module(features, **options).to(features.dtype)  # type: ignore[no-any-return]

@@ -1,5 +1,6 @@
 """A network with a memory."""
 
+import contextlib
 from typing import Any, Self
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from rlcore.configs import Memory
 from rlcore.nest import Nest
 from rlcore.nets.mlp import ACTIVATIONS, MLP
-from rlcore.nets.networks import Body, in_dtype_of
+from rlcore.nets.networks import Body, in_dtype_of, through
 
 
 class RecurrentNetwork(nn.Module):
@@ -57,8 +58,9 @@ class RecurrentNetwork(nn.Module):
         """The outputs [T, B, outputs] along sequences that each lie within one episode."""
         seen = self._embed(inputs).unflatten(0, (-1, len(state)))
         parts = tuple(part[None].contiguous() for part in state.split(self.size, 1))
-        remembered, _ = self.core(seen, parts if self._is_lstm else parts[0])
-        return self.head(torch.cat([remembered, seen], 2))  # type: ignore[no-any-return]
+        with _without_autocast(seen):
+            remembered, _ = self.core(seen, parts if self._is_lstm else parts[0])
+        return through(self.head, torch.cat([remembered, seen], 2))
 
     def unroll_episodes(self, inputs: Nest, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
         """What `advance` gives at every step, flattened. The state is cleared where `first` is."""
@@ -72,13 +74,21 @@ class RecurrentNetwork(nn.Module):
         return torch.cat([after[:, : self.size], seen], 1), after
 
     def _embed(self, inputs: Nest) -> Tensor:
-        features = in_dtype_of(self.core, self.encoder(inputs))
-        return (
-            features if self.torso is None else ACTIVATIONS[self.activation](self.torso(features))
-        )
+        features = self.encoder(inputs)
+        if self.torso is None:
+            return in_dtype_of(self.core, features)
+        return ACTIVATIONS[self.activation](through(self.torso, features))
 
     def _step(self, seen: Tensor, state: Tensor) -> Tensor:
         weights: Any = self.core.all_weights[0]
-        if self._is_lstm:
-            return torch.cat(torch.lstm_cell(seen, state.split(self.size, 1), *weights), 1)
-        return torch.gru_cell(seen, state, *weights)
+        with _without_autocast(seen):
+            if self._is_lstm:
+                return torch.cat(torch.lstm_cell(seen, state.split(self.size, 1), *weights), 1)
+            return torch.gru_cell(seen, state, *weights)
+
+
+def _without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[Any]:
+    """Under any autocast, cuDNN's RNNs run in float16, in which small gradients vanish."""
+    kind = tensor.device.type
+    on = not torch.compiler.is_compiling() and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if on else contextlib.nullcontext()

@@ -96,8 +96,8 @@ class NetworkPolicy(nn.Module):
             self.needs_mask |= explore and not self.mask_in_obs
         elif self.needs_mask:
             raise ValueError(
-                "the policy was trained with action masks; "
-                "make the envs with info_keys=['action_mask']"
+                "the policy was trained with action masks, but has none: the env must give one in "
+                "its info, and a pool of your own needs info_keys=['action_mask']"
             )
         with torch.inference_mode():
             output, memory = self.read(**self._upload(given))

@@ -27,7 +27,7 @@ def export(policy: "NetworkPolicy") -> torch.export.ExportedProgram:
     examples, batch = to_tensors(tuple(given), policy.device), torch.export.Dim("batch")
     obs, *more = map_leaves(lambda _: {0: batch}, examples)
     shapes = (obs, tuple(more)) if more else (obs,)
-    return torch.export.export(_Batched(policy), examples, dynamic_shapes=shapes)
+    return torch.export.export(_Batched(policy), examples, dynamic_shapes=shapes, strict=False)
 
 
 class _Batched(nn.Module):

@@ -270,7 +270,10 @@ class ReplayBuffer:
         """Take over the contents of a file that a buffer with the same settings saved."""
         with saving.opened(path) as saved:
             if saving.describe(saved.settings) != saving.describe(self._settings):
-                raise ValueError(f"{path} holds a buffer with other settings than this one")
+                raise ValueError(
+                    f"{path} holds a buffer with other settings than this one; "
+                    "a run resumes with the settings and the demonstrations that it began with"
+                )
             saved.restore(self._core)
 
     def _attach(

@@ -12,6 +12,7 @@ from rlcore import kernels, limits, loop, ranks, runs, seeding
 from rlcore.configs import Config
 from rlcore.devices import choose_device
 from rlcore.envs import Pool
+from rlcore.evaluation import SCORE_EPISODES
 from rlcore.files import PathLike
 from rlcore.learners import Learner
 from rlcore.learners.base import seeded_torch
@@ -21,8 +22,6 @@ from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 from rlcore.training import feeding, pools
 from rlcore.training.request import Request, WriteRecord
-
-SCORE_EPISODES = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +106,7 @@ def train(
         stack.enter_context(kernels.threads(request.threads or _spare_cores(record)))
         stack.enter_context(_torch_threads(1))
         agent = request.kind(source.spec, request.config, net=net, device=device, seed=seed)
+        ranks.copy_from_first(agent)
         if request.threads and (net is not None or not agent.uses_kernels()):
             # Only where torch does the real work: otherwise its idle threads spin on the cores.
             stack.enter_context(_torch_threads(request.threads))
@@ -138,6 +138,8 @@ def train(
                 stages += feeding.offline(agent, source, demos, seed, record.seed, not evaluated_on)
             elif record.actors:
                 stages += feeding.from_actors(agent, source, demos, seed, net, record.actors, ray)
+                if source._belongs_to_run:
+                    source.close()
             else:
                 stages += feeding.online(collecting, agent, source, demos, seed)
             if evaluated_on:

@@ -116,10 +116,12 @@ def offline(
 
 
 def dataset_settings(agent: Learner, envs: Pool) -> dict[str, Any]:
-    """For a buffer of recorded steps, which have no recurrent states."""
+    """For a buffer of recorded steps, which have no recurrent states. R2D3's are an expert's."""
     settings = _settings(agent, envs)
     if sequences := settings.get("sequences"):
         settings["sequences"] = dataclasses.replace(sequences, state=None)
+    if isinstance(agent.config, R2D3Config):
+        settings["tags"] = {"is_expert": True}
     return settings
 
 
@@ -157,7 +159,7 @@ def _demonstrations(agent: Learner, envs: Pool, demos: Demos, seed: int) -> Repl
             raise ValueError("R2D3 needs an expert's steps; pass them as demos= or --demos")
         return None
     settings = dataset_settings(agent, envs)
-    settings |= {"tags": {"is_expert": True}, "seed": seeding.derive(seed, "demonstrations")}
+    settings["seed"] = seeding.derive(seed, "demonstrations")
     spec = Spec(envs.spec.observation_space, envs.spec.action_space)
     if not isinstance(demos, ReplayBuffer):
         buffer = datasets.from_file(demos, spec, **settings)

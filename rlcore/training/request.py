@@ -22,6 +22,7 @@ _DEFAULT_STEPS = 1_000_000
 _SEED_LIMIT = 2**31
 # These say how to run on this hardware, not what the run is.
 _MAY_CHANGE_ON_RESUMING = ("capture", "bf16")
+_ONLY_ONLINE = {"alpha", "beta", "demo_ratio", "pretrain_updates"}
 
 
 class Request:
@@ -146,6 +147,10 @@ class Request:
             raise ValueError(
                 f"the buffer's gamma is {source.gamma}, but the learner's is {self.config.gamma}"
             )
+        else:
+            self._refuse_what_a_dataset_ignores(source)
+            if self._saved and self._saved.dataset_steps is not None:
+                _require_same("the dataset's length", len(source), self._saved.dataset_steps)
         if not _is_json(kwargs := dict(kwargs or {})):
             env_source, kwargs = None, {}
         if self._saved:
@@ -165,6 +170,7 @@ class Request:
             **options,
             on_ray=self._on_ray,
             ranks=ranks.count(),
+            dataset_steps=len(source) if isinstance(source, ReplayBuffer) else None,
         )
 
     def title(self, source: Pool | ReplayBuffer, agent: Learner) -> str:
@@ -172,6 +178,8 @@ class Request:
             trains_on = f"a dataset of {len(source):,} steps"
         elif source.native:
             trains_on = f"{source.name} ({source.num_envs} native envs)"
+        elif self._option("actors"):
+            trains_on = f"{source.name} ({source.num_envs} envs)"
         else:
             trains_on = f"{source.name} ({source.num_envs} envs, {source.workers or 'no'} workers)"
         applied = (
@@ -187,9 +195,19 @@ class Request:
             facts.append(f"{actors} such actor{'s' * (actors > 1)}{' on Ray' * self._on_ray}")
         if ranks.count() > 1:
             facts.append(f"{ranks.count()} such ranks")
-        if agent.policy.mask_in_obs or (isinstance(source, Pool) and masks.KEY in source._info):
+        if agent.policy.mask_in_obs or masks.KEY in (
+            source._info if isinstance(source, Pool) else source.fields
+        ):
             facts.append("action masks")
         return ", ".join([*facts, *dict.fromkeys(map(str, agent.policy.inputs.image_readers))])
+
+    def _refuse_what_a_dataset_ignores(self, data: ReplayBuffer) -> None:
+        for name in self._settings.keys() & _ONLY_ONLINE:
+            raise ValueError(f"{name} has no effect on a dataset, which is read in shuffled epochs")
+        if not data.sequences and self._settings.get("n_step", data.n_step) != data.n_step:
+            raise ValueError(
+                f"n_step is {self._settings['n_step']}, but the buffer's is {data.n_step}"
+            )
 
     def _settle_actors(self, offline: bool) -> None:
         if not self._option("actors"):

@@ -45,6 +45,15 @@ def test_a_hundred_captured_updates_match_eager_ones(kind, env, settings):
     torch.testing.assert_close(*both, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize(("kind", "env", "settings"), CASES)
+def test_bf16_stays_near_float32(kind, env, settings):
+    (exact, _), (rough, _) = (
+        next(updated(kind, env, settings | {"bf16": on}, 1, gpu=("cuda", True)))
+        for on in (False, True)
+    )
+    torch.testing.assert_close(rough, exact, rtol=0.1, atol=0.05, check_dtype=False)
+
+
 def test_uploads_stay_whole_behind_a_busy_device():
     staging, results = Staging(Runtime(torch.device("cuda", 0))), []
     for number in range(50):

@@ -111,9 +111,20 @@ def test_replay_gathers_into_staging_and_each_priority_reaches_its_own_row(
 
         collect = loop.Collect(rlcore.Collector(None, envs, buffer), 40)
         loop.run([collect, learn, watch, loop.StopAtSteps(400)], loop.OnlineContext())
-    learn.state_dict()
+    written.append(learn.state_dict()["priorities"])
     np.testing.assert_array_equal(written, [each[:2] for each in made])
     assert len({address for *_, address in made[1:]}) == 2
+
+
+def test_a_checkpoint_changes_nothing_that_follows(switch_to_gpu, tmp_path):
+    def train(name, steps):
+        options = {"warm_up": 100, "eval_every": 0, "resume": True, "quiet": True, "seed": 0}
+        return rlcore.train("dqn", "CartPole-v1", steps=steps, run_dir=tmp_path / name, **options)
+
+    switch_to_gpu()
+    train("stopped", 400)
+    both = (train(name, 800).policy.state_dict() for name in ("stopped", "straight"))
+    torch.testing.assert_close(*both, rtol=0, atol=0)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 import rlcore
+from rlcore.distributed import gather, local
 from rlcore.distributed.weights import Board, pack, unpack
 from tests.distributed.checks import Watch, envs_with_sound_steps
 from tests.learners.test_recurrent import QUICK as R2D2_QUICK
 from tests.processes import held_resources
-from tests.toys import Faulty, Gate, Lock, Match, Numbered, Recall
+from tests.toys import Counter, Faulty, Gate, Lock, Match, Numbered, Recall
 
 QUICK = {"actors": 2, "seed": 0, "quiet": True, "hidden": (32,), "num_envs": 4, "eval_every": 0}
 SHORT = QUICK | {"warm_up": 100, "batch_size": 16}
@@ -83,10 +84,17 @@ def test_the_ratio_is_held_and_each_step_has_the_version_that_acted():
     assert watch.ctx.updates - 20 < versions.max() <= watch.ctx.updates
 
 
-def test_without_the_limiter_actors_do_not_wait_for_the_learner():
-    watch = Watch(lambda ctx, watch: time.sleep(0.1))
-    rlcore.train("dqn", "CartPole-v1", steps=50_000, hold_ratio=False, callbacks=[watch], **SHORT)
-    assert watch.ctx.updates < 100
+def test_without_the_limiter_actors_go_on_while_the_learner_does_something_else():
+    def away(ctx, watch):
+        # Far more episodes than their reports would fit in a socket.
+        while watch.buffer._core.counts().added < 500_000:
+            time.sleep(0.01)
+
+    watch = Watch(away)
+    run = rlcore.train(
+        "dqn", "CartPole-v1", steps=500_000, hold_ratio=False, callbacks=[watch], **SHORT
+    )
+    assert (watch.ctx.updates, run.steps >= 500_000) == (1, True)
 
 
 def test_each_actor_has_its_own_epsilon():
@@ -145,6 +153,41 @@ def test_a_killed_actor_is_replaced_and_costs_only_its_unfinished_chunk(name, ca
         assert envs_with_sound_steps(watch.buffer) >= 8
     del watch
     assert held_resources() == before
+
+
+def test_an_actor_that_stays_stopped_is_replaced_even_with_half_a_rollout_sent(caplog, monkeypatch):
+    monkeypatch.setattr(local, "_WATCH_SECONDS", 0.05)
+
+    def stop_it(ctx, watch):
+        (member,) = watch.gather._actors._members
+        if member.life:
+            ctx.finish()
+        else:
+            # The rollout is far larger than a socket holds, so by now it is in mid-send.
+            member.connection.poll(60)
+            os.kill(member.process.pid, signal.SIGSTOP)
+
+    rlcore.train("ppo", Numbered, callbacks=[Watch(stop_it)], **QUICK | {"actors": 1, "epochs": 1})
+    assert "actor 0 was stopped and not continued" in caplog.text
+
+
+def test_a_silent_actor_is_named_and_the_others_carry_on(caplog, monkeypatch, tmp_path):
+    monkeypatch.setattr(gather, "_LONG_WAIT_SECONDS", 0.5)
+
+    def until_named_once_under_way(ctx, watch):
+        if not (tmp_path / "hung").exists():
+            caplog.clear()
+        elif "has sent nothing for" in caplog.text and ctx.updates:
+            ctx.finish()
+
+    rlcore.train(
+        "dqn",
+        lambda: Faulty("hang", once=tmp_path / "hung", length=9),
+        steps=10**9,
+        eval_env=Counter(),
+        callbacks=[Watch(until_named_once_under_way)],
+        **SHORT,
+    )
 
 
 def test_an_envs_error_in_an_actor_ends_the_run_with_its_traceback():
@@ -217,12 +260,13 @@ def test_what_actors_cannot_do_is_refused(options, message):
 def test_a_reader_never_sees_half_of_two_versions(make):
     policy = rlcore.DQN(make("CartPole-v1").spec).policy.requires_grad_(False)
     board = Board.for_policy(policy)
+    weights = pack(policy, 0)
     if not (writer := os.fork()):
-        weights = pack(policy, 0)
         while True:
             weights = weights._replace(version=weights.version + 1)
             weights.data[:] = weights.version % 256
             board.post(weights)
+            time.sleep(0)
     try:
         for _ in range(500):
             while (news := board.news()) is None:

@@ -35,6 +35,7 @@ def test_two_ranks_make_the_update_of_one_on_the_joined_batch(run_privately):
             with ranks.joined(torch.device("cpu")):
                 # Another seed on the second rank, whose weights must give way to the first's.
                 shared = build(kind, envs.spec, settings, seed=rank)
+                ranks.copy_from_first(shared)
                 halves = [b[:, rank::2] if isinstance(b, Rollout) else b[rank::2] for b in data]
                 found = [shared.update(half).metrics for half in halves]
             # The buffers have Adam's moments, which are the gradients, and the normalisers.
@@ -113,3 +114,36 @@ def test_a_signal_to_one_rank_saves_all_and_a_half_written_checkpoint_is_passed_
         "only the first rank got this far"
     )
     assert "resumed at 8,192 steps" in run_privately(script, *TORCHRUN).stderr
+
+
+def test_ranks_share_no_random_stream_and_one_may_load_a_policy(run_privately, tmp_path):
+    run_privately(
+        """
+        import os
+        import numpy as np
+        import rlcore
+        from tests.toys import Match
+
+        class Noted(Match):
+            def reset(self, *, seed=None, options=None):
+                if seed is not None:
+                    for draw in (seed, np.random.rand()):
+                        with open("draws", "a") as file:
+                            file.write(f"{os.environ['RANK']} {draw}\\n")
+                return super().reset(seed=seed)
+
+        def load(ctx):
+            if os.environ["RANK"] == "0" and os.path.exists("run/policy.safetensors"):
+                rlcore.load("run")
+
+        for steps in (100, 200):
+            with rlcore.make(Noted, 2, seed=0, workers=1) as envs:
+                options = {"horizon": 8, "run_dir": "run", "resume": True, "callbacks": [load]}
+                rlcore.train("ppo", envs, steps=steps, seed=0, **options)
+        """,
+        *TORCHRUN,
+    )
+    lines = [line.split() for line in (tmp_path / "draws").read_text().splitlines()]
+    first, second = ({draw for rank, draw in lines if rank == own} for own in "01")
+    assert len(first) > 8
+    assert not first & second

@@ -71,7 +71,7 @@ def test_a_run_outlives_an_actor_and_then_a_node(run_privately):
     """
     )
     assert result.stdout.splitlines()[-1] == "20 0"
-    assert result.stderr.count("its open episodes are truncated, and it has been replaced") >= 3
+    assert result.stderr.count("was lost; its open episodes are truncated") >= 3
 
 
 def test_memory_stays_flat_behind_a_slow_learner(run_privately):

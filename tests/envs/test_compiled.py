@@ -183,11 +183,19 @@ def test_ppo_learns_the_example_from_the_command_line():
     assert float(result.stdout.split()[1]) > 2.5
 
 
-def test_cmake_builds_an_env_with_the_packages_config(tmp_path, make):
+def test_two_builds_by_cmake_keep_their_own_constants(tmp_path, make):
+    for name, speed in (("slow", "0.25"), ("fast", "0.75")):
+        (tmp_path / f"{name}.cpp").write_text(ORCHARD.read_text().replace("0.25", speed))
     (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.21)\nproject(game CXX)\n"
-        "find_package(rlcore CONFIG REQUIRED)\n"
-        f'add_library(game MODULE "{ORCHARD}")\ntarget_link_libraries(game PRIVATE rlcore::env)\n'
+        """
+        cmake_minimum_required(VERSION 3.21)
+        project(game CXX)
+        find_package(rlcore CONFIG REQUIRED)
+        foreach(name slow fast)
+          add_library(${name} MODULE ${name}.cpp)
+          target_link_libraries(${name} PRIVATE rlcore::env)
+        endforeach()
+        """
     )
     tools = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     if not shutil.which("cmake", path=tools["PATH"]):
@@ -196,4 +204,33 @@ def test_cmake_builds_an_env_with_the_packages_config(tmp_path, make):
         subprocess.run(
             ["cmake", *arguments], cwd=tmp_path, env=tools, check=True, capture_output=True
         )
-    assert make(rlcore.envs.compile(tmp_path / "out/libgame.so")).reset().obs.sum() == 3 * 255
+    slow, fast = (make(str(tmp_path / f"out/lib{name}.so")) for name in ("slow", "fast"))
+    assert slow.get_attr("wasp_speed") + fast.get_attr("wasp_speed") == [0.25, 0.75]
+    assert fast.reset().obs.sum() == 3 * 255
+
+
+def test_a_linked_library_that_has_changed_is_linked_again(drift, make):
+    folder, moved = drift.parent, []
+    drift.with_name("scale.h").write_text("extern float kScale;")
+    for scale in (2, 3):
+        (folder / "scale.cpp").write_text(f"float kScale = {scale};")
+        subprocess.run(
+            "c++ -fPIC -c scale.cpp && ar rcs libscale.a scale.o",
+            shell=True,
+            cwd=folder,
+            check=True,
+        )
+        envs = make(rlcore.envs.compile(drift, flags=[f"-L{folder}", "-lscale"]))
+        envs.reset()
+        moved.append(envs.step([[1, 0]]).obs[0, 0])
+    assert moved == [3, 4]
+
+
+def test_a_parameter_that_is_not_declared_is_an_error(drift, make):
+    drift.write_text(
+        DRIFT.replace(
+            "reset(rlcore::Context&) {}", "reset(rlcore::Context& c) { x = c.parameter(0); }"
+        )
+    )
+    with pytest.raises(rlcore.EnvError, match=r"reset failed: parameter.* past kParameters"):
+        make(str(drift)).reset()

@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import threading
+from multiprocessing.connection import Connection
 
 import numpy as np
 import pytest
@@ -214,6 +215,16 @@ def test_a_pool_can_be_used_after_ctrl_c_in_a_step_or_a_call(run_script):
                 print(envs.get_attr("length"), envs.reset().obs)
     """)
     assert out == "[3] [0.]\n" * 2
+
+
+def test_ctrl_c_while_looking_for_a_message_loses_no_worker(make, monkeypatch):
+    envs = make(Counter, env_kwargs={"delay": 0.3})
+    envs.reset()
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "poll", lambda *_: signal.default_int_handler(2, None))
+        with pytest.raises(KeyboardInterrupt):
+            envs.step([0])
+    assert envs.reset().obs == 0
 
 
 def test_an_env_from_a_script_without_a_main_guard_runs_in_workers(run_script):

@@ -1,4 +1,5 @@
 import copy
+import signal
 
 import gymnasium
 import numpy as np
@@ -106,7 +107,28 @@ def test_latents_keep_to_the_datas_percentiles_and_a_stale_one_is_encoded_again(
         [steps.latent.min(0), steps.latent.max(0)], policy.latent_range, atol=1e-6
     )
 
-    data.warm_up[:], data.latent[:] = False, encoded
+    data.warm_up[:], data.latent[:] = False, encoded.numpy()
     assert learner.update(data).metrics["reencoded_share"] < 0.05
     data.latent[:] += 5
     assert learner.update(data).metrics["reencoded_share"] > 0.8
+
+
+def test_a_signal_during_pretraining_changes_nothing_that_follows(tmp_path):
+    class Interrupted(rlcore.TD3VAE):
+        def update(self, batch):
+            if self.updates == at:
+                signal.raise_signal(signal.SIGINT)
+            return super().update(batch)
+
+    def train(name):
+        own = {"warm_up": 40, "pretrain_updates": 9, "steps": 60, "hidden": (8,), "eval_every": 0}
+        run = rlcore.train(
+            Interrupted, "Pendulum-v1", seed=0, run_dir=tmp_path / name, resume=True, **own
+        )
+        return run.policy.state_dict()
+
+    at = 1
+    with pytest.raises(KeyboardInterrupt):
+        train("stopped")
+    at = None
+    torch.testing.assert_close(train("stopped"), train("straight"), rtol=0, atol=0)

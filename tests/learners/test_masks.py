@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 import rlcore
 from rlcore import masks
@@ -99,3 +100,42 @@ def test_leaving_the_masks_behind_is_an_error_that_names_the_remedy(make):
         learner.update(buffer.sample(4))
     with pytest.raises(ValueError, match=r"info_keys=\['action_mask'\]"):
         rlcore.evaluate(learner.policy, bare)
+
+
+@pytest.mark.parametrize("form", ["arrays", "arrays with successors", "episodes"])
+def test_a_dataset_with_only_the_acting_masks_gives_its_successors_theirs(form):
+    spec, rooms = rlcore.Spec(Gate().observation_space, Gate.action_space), np.array([0, 1, 0, 1])
+    settings = rlcore.DQN(spec, rlcore.DQN.Config(n_step=1)).replay_settings(info_masks=True)
+    same, never = {"action_mask": Gate.MASKS[rooms]}, np.zeros(4, bool)
+    if form == "episodes":
+        episode = rlcore.Batch(
+            same,
+            obs=rooms,
+            next_obs=1 - rooms,
+            action=rooms,
+            reward=rooms,
+            terminated=never,
+            truncated=never,
+        )
+        data = rlcore.datasets.from_episodes([episode], spec, **settings)
+    else:
+        arrays = same | {
+            "observations": rooms,
+            "actions": rooms,
+            "rewards": rooms,
+            "terminals": never,
+        }
+        more = {"next_observations": 1 - rooms} if "successors" in form else {}
+        data = rlcore.datasets.from_arrays(arrays | more, spec, **settings)
+    (steps,) = data.episodes()
+    np.testing.assert_array_equal(steps.next_action_mask[:3], Gate.MASKS[[1, 0, 1]])
+    assert steps.next_action_mask[3:].all()
+
+
+def test_a_mask_may_be_a_box_of_bools():
+    def env():
+        gate = Gate(in_obs=True)
+        gate.observation_space["action_mask"] = spaces.Box(0, 1, (4,), bool)
+        return gate
+
+    assert trained(rlcore.DQN, env, **SETTINGS["dqn"][1])[0].score == 11

@@ -61,3 +61,11 @@ def test_iqls_value_is_the_expectile():
 def test_an_offline_learner_is_not_given_an_env():
     with pytest.raises(ValueError, match="BC learns from a dataset"):
         rlcore.train("bc", "CartPole-v1")
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"), [({"n_step": 5}, "the buffer's is 1"), ({"alpha": 1}, "no effect")]
+)
+def test_a_setting_that_a_dataset_would_ignore_is_refused(setting, message):
+    with pytest.raises(ValueError, match=message):
+        rlcore.train("dqn", recorded(Match, None), **setting)

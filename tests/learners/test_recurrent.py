@@ -19,7 +19,15 @@ QUICK = SEQUENCES | {
 
 @pytest.mark.parametrize(("memory", "burn_in"), [("lstm", 0), ("gru", 4)])
 def test_r2d2_remembers_a_cue_and_knows_its_worth(memory, burn_in):
-    own = {"memory": memory, "burn_in": burn_in, "n_step": 1, "gamma": 0.5, "rescale": False}
+    own = {
+        "memory": memory,
+        "burn_in": burn_in,
+        "n_step": 1,
+        "gamma": 0.5,
+        "rescale": False,
+        "steps": 6000,
+        "epsilon_end": 0.3,
+    }
     run, learner = trained(rlcore.R2D2, Recall, **QUICK | own)
     assert run.score == 1
     values = learner.action_values(torch.tensor([2, 0, 0])).detach()

@@ -207,3 +207,27 @@ def test_the_normalizer_holds_the_moments_of_all_it_has_seen():
     torch.testing.assert_close(
         (normalizer.variance, normalizer.mean), torch.var_mean(values, 0, correction=0)
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "steady"), [(rlcore.DQN, "target"), (rlcore.PPO, "policy.network")]
+)
+def test_targets_and_ppos_actor_are_never_run_with_dropout(kind, steady, make):
+    envs, modes = make("CartPole-v1", 4), []
+    learner = kind(envs.spec, net=lambda: torch.nn.Dropout())
+    learner.get_submodule(steady).register_forward_hook(
+        lambda m, *_: modes.append(m.encoder.training)
+    )
+    learner.update(batches(learner, envs, 1)[0])
+    assert set(modes) == {False}
+
+
+def test_a_shared_encoder_takes_one_step(make, monkeypatch):
+    monkeypatch.setenv("RLCORE_KERNELS", "off")
+    envs, shared = make("CartPole-v1", 4), torch.nn.Linear(4, 4)
+    learner, before = (
+        rlcore.PPO(envs.spec, rlcore.PPO.Config(epochs=1, lr=0.01), net=lambda: shared),
+        shared.weight.clone(),
+    )
+    learner.update(batches(learner, envs, 1)[0])
+    assert (shared.weight - before).abs().max().item() == pytest.approx(0.01, rel=0.01)

@@ -41,19 +41,23 @@ struct Outcome {
 // One env's own random stream and parameters.
 class Context {
  public:
-  Context(const Slice& slice, size_t env)
+  Context(const Slice& slice, size_t env, size_t parameters)
       : rng(slice.rng[env]),
         parameters_(slice.parameters + (slice.same_parameters ? 0 : env)),
-        stride_(slice.stride) {}
+        stride_(slice.stride),
+        count_(parameters) {}
 
   // By its position in kParameters.
-  double parameter(size_t index) const { return parameters_[index * stride_]; }
+  double parameter(size_t index) const {
+    if (index >= count_) throw std::out_of_range("parameter() was given an index past kParameters");
+    return parameters_[index * stride_];
+  }
 
   Pcg64& rng;
 
  private:
   const double* parameters_;
-  size_t stride_;
+  size_t stride_, count_;
 };
 
 template <class Env>
@@ -68,11 +72,18 @@ class Adapter {
                 "Obs must be an array of float or uint8_t");
   static_assert(std::is_trivially_copyable_v<Env> && alignof(Env) <= 16,
                 "an env is checkpointed as bytes, so its members must be plain values and arrays");
+  static_assert(
+      kDiscrete || requires { Env::kActionLow; },
+      "an env needs kDiscreteActions, or kActionLow and kActionHigh");
   static_assert(Env::kTimeLimit > 0, "kTimeLimit must be above 0");
   static_assert(std::size(Env::kObsLow) == std::size(Env::kObsHigh) &&
                     (std::size(Env::kObsLow) == 1 || std::size(Env::kObsLow) == kElements),
                 "kObsLow and kObsHigh must have one entry, or one for each element of Obs");
 
+  static constexpr size_t kParameterCount = [] {
+    if constexpr (requires { Env::kParameters; }) return std::size(Env::kParameters);
+    return size_t{0};
+  }();
   static constexpr auto kShape = []<size_t... kAxis>(std::index_sequence<kAxis...>) {
     return std::array<size_t, sizeof...(kAxis)>{std::extent_v<Obs, kAxis>...};
   }(std::make_index_sequence<std::rank_v<Obs>>());
@@ -110,7 +121,7 @@ class Adapter {
     guarded(slice, index, "step", [&] {
       for (; index < slice.count; ++index) {
         Env& env = static_cast<Env*>(slice.objects)[index];
-        Context context(slice, index);
+        Context context(slice, index, kParameterCount);
         const Outcome outcome = env.step(action(slice, index), context);
         if (!std::isfinite(outcome.reward)) throw std::range_error("the reward is not finite");
         slice.reward[index] = outcome.reward;
@@ -126,7 +137,7 @@ class Adapter {
       for (size_t listed = 0; listed < count; ++listed) {
         index = envs[listed];
         Env& env = *new (static_cast<Env*>(slice.objects) + index) Env{};
-        Context context(slice, index);
+        Context context(slice, index, kParameterCount);
         env.reset(context);
         observe(env, slice, index);
       }
