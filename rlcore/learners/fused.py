@@ -11,7 +11,7 @@ from torch import Tensor
 from rlcore import _core, kernels, ranks
 from rlcore.batch import Batch
 from rlcore.learners.base import Learner, Update
-from rlcore.nest import Nest, leaves, take
+from rlcore.nest import Nest, leaves, map_leaves
 from rlcore.nets.inputs import to_tensors
 from rlcore.nets.networks import Network
 from rlcore.policies import GaussianPolicy
@@ -64,11 +64,10 @@ def successor_values(learner: "PPO", rollout: Batch, value: Tensor) -> Tensor | 
     for obs, next_obs in zip(leaves(rollout.obs), leaves(rollout.next_obs), strict=True):
         unequal = np.flatnonzero(obs[1:] != next_obs[:-1])
         differs.flat[unequal // max(obs[0, 0].size, 1)] = True
-    next_value = value.roll(-1, 0)
-    next_value[torch.from_numpy(differs)] = learner.value(
-        to_tensors(take(rollout.next_obs, differs), value.device)
-    )
-    return next_value
+    rows, next_value = np.flatnonzero(differs), np.roll(value.numpy(), -1, 0)
+    next_obs = map_leaves(lambda x: x.reshape(-1, *x.shape[2:]).take(rows, 0), rollout.next_obs)
+    next_value.flat[rows] = learner.value(to_tensors(next_obs, value.device)).numpy()
+    return torch.from_numpy(next_value)
 
 
 def dqn_update(learner: "DQN", batch: Batch) -> Update | None:

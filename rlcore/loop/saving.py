@@ -17,7 +17,7 @@ from rlcore.loop.context import Context
 
 # Waiting this many times as long as the last save took keeps saving under 5% of a run, even while
 # the buffer is still growing.
-_WAIT_PER_SECOND_SAVING = 40
+_WAIT_PER_SECOND_SAVING = 50
 
 
 class Checkpoint:

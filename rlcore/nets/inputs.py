@@ -13,8 +13,6 @@ from rlcore.nets.images import ImageReader, Images, is_image
 from rlcore.nets.normalizer import Normalizer
 from rlcore.spec import Space, leaf_spaces
 
-_CLIP = 10.0
-
 
 def to_tensors(nest: Nest, device: torch.device) -> Nest:
     """Arrays as tensors on `device`, sharing memory where torch can."""
@@ -56,8 +54,7 @@ class Inputs(nn.Module):
         def prepare(space: Space, leaf: Tensor) -> Any:
             if (reader := next(readers)) is None:
                 return leaf.float() if isinstance(space, spaces.Box) else leaf.long()
-            read = reader(leaf)
-            return read.float().clamp(-_CLIP, _CLIP) if isinstance(reader, Normalizer) else read
+            return reader.clipped(leaf) if isinstance(reader, Normalizer) else reader(leaf)
 
         return map_leaves(prepare, self.spaces, obs)
 

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from rlcore import _core, kernels, ranks
 
 _VARIANCE_FLOOR = 1e-8
+_CLIP = 10.0
+_MANY = 2048
 
 
 class Normalizer(nn.Module):
@@ -28,6 +30,17 @@ class Normalizer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.shift) / self.scale
+
+    def clipped(self, batch: Tensor) -> Tensor:
+        """Values [B, *shape], standardised and kept within 10 deviations, as float32."""
+        # torch broadcasts slowly over a short last axis, but is the quicker to start.
+        if kernels.usable() and batch.numel() > _MANY and not batch.requires_grad:
+            suits = kernels.is_plain(batch) and batch.shape[1:] == self.shift.shape
+            if suits and (native := kernels.kernel_for(self, self.native)):
+                prepared = torch.empty(batch.shape, dtype=torch.float32, device="cpu")
+                native.prepare(kernels.array(batch), prepared.numpy())
+                return prepared
+        return self(batch).float().clamp(-_CLIP, _CLIP)  # type: ignore[no-any-return]
 
     def restore(self, x: Tensor) -> Tensor:
         """The inverse of calling it."""

@@ -120,6 +120,14 @@ void update_scaler(const Holding<Scaler>& scaler, py::handle batch) {
   }
 }
 
+void prepare_rows(const Holding<Scaler>& held, py::handle batch, py::handle prepared) {
+  const Scaler& scaler = held.value;
+  const size_t size = py::len(batch) * scaler.width;
+  const float* from = floats(batch, size).data();
+  float* to = floats(prepared, size).data();
+  for (size_t at = 0; at < size; at += scaler.width) scaler.prepare(from + at, to + at);
+}
+
 // `state` is the first and second moments, the learning rate and the step count.
 Holding<Optimizer> make_optimizer(const py::tuple& parameters, const py::tuple& state,
                                   double max_norm, double epsilon) {
@@ -167,6 +175,7 @@ void bind_kernels(py::module_& module) {
   py::class_<Holding<Net>>(module, "Net").def(py::init(&make_net));
   py::class_<Holding<Scaler>>(module, "Scaler")
       .def(py::init(&make_scaler), "width"_a, "statistics"_a, "pixel_scale"_a = 1.0f)
+      .def("prepare", prepare_rows)
       .def("update", update_scaler);
   py::class_<Holding<Optimizer>>(module, "Optimizer")
       .def(py::init(&make_optimizer))

@@ -47,12 +47,6 @@ void copy_padded(float* to, const float* from, size_t width, size_t padded) {
   std::fill(to + width, to + padded, 0.0f);
 }
 
-void zero_padding(Rows rows, size_t count, size_t width, size_t padded) {
-  for (size_t column = width; column < padded; ++column) {
-    for (size_t row = 0; row < count; ++row) rows[row][column] = 0;
-  }
-}
-
 }  // namespace
 
 size_t Net::parameters() const {
@@ -92,7 +86,8 @@ void PackedNet::lay_out() {
     const Level &in = levels_[l], &out = levels_[l + 1];
     places_.push_back(
         {take(packed_floats_, in.width * out.stride), take(packed_floats_, out.padded),
-         take(packed_floats_, out.width * in.stride), take(gradient_floats_, out.width * in.padded),
+         take(packed_floats_, out.width * in.stride),
+         take(gradient_floats_, is_sideways(l) ? in.width * out.padded : out.width * in.padded),
          take(gradient_floats_, out.padded)});
   }
 }
@@ -118,6 +113,22 @@ void PackedNet::forward(float* tile, size_t rows) const {
   for (size_t l = 0; l < places_.size(); ++l) {
     const Rows in = level(tile, l), out = level(tile, l + 1);
     const size_t columns = levels_[l + 1].padded;
+    const Net::Layer& layer = net_.layers[l];
+    if (l + 1 == places_.size() && 4 * layer.outputs <= ops.lanes &&
+        layer.inputs % ops.lanes == 0) {
+      return ops.multiply_narrow({.rows = rows,
+                                  .depth = layer.inputs,
+                                  .columns = layer.outputs,
+                                  .a = in.data,
+                                  .a_row = in.stride,
+                                  .a_step = 1,
+                                  .b = layer.weight,
+                                  .b_row = layer.inputs,
+                                  .start = layer.bias,
+                                  .start_row = 0,
+                                  .c = out.data,
+                                  .c_row = out.stride});
+    }
     ops.multiply({.rows = rows,
                   .depth = levels_[l].width,
                   .columns = columns,
@@ -138,26 +149,29 @@ void PackedNet::backward(float* tile, float* slopes, size_t rows, float* gradien
                          bool to_input) const {
   static constexpr float kOne = 1;
   const VectorOps& ops = vector_ops();
-  zero_padding(input(tile), rows, levels_.front().width, levels_.front().padded);
-  zero_padding(output(slopes), rows, levels_.back().width, levels_.back().padded);
+  ops.zero_padding(input(tile).data, rows, levels_.front().width, levels_.front().stride);
+  ops.zero_padding(output(slopes).data, rows, levels_.back().width, levels_.back().stride);
   for (size_t l = places_.size(); l-- > 0;) {
     const Level &in = levels_[l], &out = levels_[l + 1];
     const Rows values = level(tile, l), later = level(slopes, l + 1), earlier = level(slopes, l);
     if (gradients) {
       float *weight = gradients + places_[l].weight_gradient,
             *bias = gradients + places_[l].bias_gradient;
-      ops.multiply({.rows = out.width,
+      const bool sideways = is_sideways(l);
+      const Rows down = sideways ? values : later, across = sideways ? later : values;
+      const size_t columns = (sideways ? out : in).padded;
+      ops.multiply({.rows = (sideways ? in : out).width,
                     .depth = rows,
-                    .columns = in.padded,
-                    .a = later.data,
+                    .columns = columns,
+                    .a = down.data,
                     .a_row = 1,
-                    .a_step = later.stride,
-                    .b = values.data,
-                    .b_row = values.stride,
+                    .a_step = down.stride,
+                    .b = across.data,
+                    .b_row = across.stride,
                     .start = fresh ? nullptr : weight,
-                    .start_row = in.padded,
+                    .start_row = columns,
                     .c = weight,
-                    .c_row = in.padded});
+                    .c_row = columns});
       ops.multiply({.rows = 1,
                     .depth = rows,
                     .columns = out.padded,
@@ -201,7 +215,11 @@ void PackedNet::keep_rows(float* tile, std::span<const size_t> rows) const {
 void PackedNet::unpack(const float* gradients, size_t layer, float* weight, float* bias) const {
   const Level &in = levels_[layer], &out = levels_[layer + 1];
   const float* rows = gradients + places_[layer].weight_gradient;
-  if (in.width == in.padded) {
+  if (is_sideways(layer)) {
+    for (size_t o = 0; o < out.width; ++o) {
+      for (size_t i = 0; i < in.width; ++i) weight[o * in.width + i] = rows[i * out.padded + o];
+    }
+  } else if (in.width == in.padded) {
     std::copy_n(rows, out.width * in.width, weight);
   } else {
     for (size_t o = 0; o < out.width; ++o)

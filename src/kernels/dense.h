@@ -94,6 +94,11 @@ class PackedNet {
   Rows level(float* tile, size_t index) const {
     return {tile + levels_[index].in_tile, levels_[index].stride};
   }
+  // A weight's gradient is kept transposed where that pads less, as after a few inputs.
+  bool is_sideways(size_t layer) const {
+    const Level &in = levels_[layer], &out = levels_[layer + 1];
+    return 3 * in.width * out.padded <= 2 * out.width * in.padded;
+  }
   void lay_out();
 
   Net net_;

@@ -1,5 +1,6 @@
 // Compiled once per instruction set, with multiplies and adds fused where it can.
 #include <cstdint>
+#include <utility>
 
 #include "base/simd.h"
 #include "kernels/vector_ops.h"
@@ -81,6 +82,58 @@ void multiply(const Product& p) {
   for (; column + kBlockVectors * kFloats <= p.columns; column += kBlockVectors * kFloats)
     multiply_panel<kBlockVectors>(p, column);
   for (; column < p.columns; column += kFloats) multiply_panel<1>(p, column);
+}
+
+template <size_t... kLane>
+constexpr Words lane_numbers(std::index_sequence<kLane...>) {
+  return Words{kLane...};
+}
+constexpr Words kLaneNumbers = lane_numbers(std::make_index_sequence<kFloats>());
+
+// The sums of neighbouring lanes: those of a in the first half, and those of b in the second.
+template <size_t... kLane>
+inline Floats add_pairs(Floats a, Floats b, std::index_sequence<kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, 2 * kLane...) +
+         __builtin_shufflevector(a, b, (2 * kLane + 1)...);
+#else
+  return __builtin_shuffle(a, b, Words{2 * kLane...}) +
+         __builtin_shuffle(a, b, Words{(2 * kLane + 1)...});
+#endif
+}
+
+// Four rows at once, whose lanes are then summed together.
+void multiply_narrow(const Product& p) {
+  const auto fold = [](Floats a, Floats b) {
+    return add_pairs(a, b, std::make_index_sequence<kFloats>());
+  };
+  for (size_t first = 0; first < p.rows; first += 4) {
+    const size_t count = p.rows - first < 4 ? p.rows - first : 4;
+    const float* a[4];
+    for (size_t r = 0; r < 4; ++r) a[r] = p.a + (first + (r < count ? r : 0)) * p.a_row;
+    for (size_t column = 0; column < p.columns; ++column) {
+      Floats sums[4] = {};
+      for (size_t k = 0; k < p.depth; k += kFloats) {
+        const Floats weights = load(p.b + column * p.b_row + k);
+#pragma GCC unroll 4
+        for (size_t r = 0; r < 4; ++r) sums[r] += load(a[r] + k) * weights;
+      }
+      Floats totals = fold(fold(sums[0], sums[1]), fold(sums[2], sums[3]));
+      for (size_t left = kFloats / 4; left > 1; left /= 2) totals = fold(totals, totals);
+      totals += p.start[column];
+#pragma GCC unroll 4
+      for (size_t r = 0; r < 4; ++r) {
+        if (r < count) p.c[(first + r) * p.c_row + column] = totals[r];
+      }
+    }
+  }
+}
+
+void zero_padding(float* values, size_t rows, size_t width, size_t stride) {
+  const auto real = static_cast<uint32_t>(width % kFloats);
+  float* last = values + width - real;
+  for (size_t row = 0; real && row < rows; ++row, last += stride)
+    store(last, kLaneNumbers < real ? load(last) : Floats{});
 }
 
 // exp(2x) is power * (1 + 2 * half_rest), for |x| below 43.
@@ -244,8 +297,9 @@ float burn(size_t operations) {
 }  // namespace
 
 const VectorOps& vector_ops() {
-  static constexpr VectorOps kOps{kFloats, multiply,       activate, apply_slope, log_softmax,
-                                  add,     sum_of_squares, adam,     burn};
+  static constexpr VectorOps kOps{
+      kFloats,     multiply, multiply_narrow, zero_padding, activate, apply_slope,
+      log_softmax, add,      sum_of_squares,  adam,         burn};
   return kOps;
 }
 

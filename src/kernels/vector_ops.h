@@ -29,6 +29,11 @@ struct AdamStep {
 struct VectorOps {
   size_t lanes;
   void (*multiply)(const Product& product);
+  // The same for so few columns that padding them would waste most lanes. Here b is transposed,
+  // a_step is 1, and the depth and not the columns is a multiple of the lanes.
+  void (*multiply_narrow)(const Product& product);
+  // Zeroes each row from column `width` to the next multiple of the lanes.
+  void (*zero_padding)(float* values, size_t rows, size_t width, size_t stride);
   // In place, on `rows` rows of `columns`, a multiple of the lanes, that are `stride` apart.
   void (*activate)(Activation kind, float* values, size_t rows, size_t columns, size_t stride);
   // Multiplies by the activation's slope, given its outputs laid out alike.

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore import _core, kernels, ops
+from rlcore.nets.normalizer import Normalizer
 from tests.toys import Echo, Match
 
 
@@ -91,6 +92,18 @@ def test_sacs_update(rows, make, both_ways):
         return [vars(learner.update(batch)) for batch in batches], learner.state_dict()
 
     torch.testing.assert_close(*both_ways(updated, _core, "SacSteps"), rtol=1e-3, atol=2e-5)
+
+
+def test_normalising(both_ways):
+    values = 9 * torch.randn(999, 2, 3) ** 3
+
+    def prepared():
+        normalizer = Normalizer((2, 3))
+        normalizer.shift += torch.arange(3)
+        normalizer.scale *= 0.7
+        return normalizer.clipped(values)
+
+    torch.testing.assert_close(*both_ways(prepared, _core, "Scaler"), rtol=0, atol=0)
 
 
 def test_gae(vectors, both_ways):
