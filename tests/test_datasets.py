@@ -158,3 +158,9 @@ def test_minari_round_trips_images_and_nests_exactly(tmp_path, monkeypatch):
     loaded = from_minari("rlcore/noise-v0", fields=fields)
     assert loaded.spec == buffer.spec
     np.testing.assert_equal(contents(loaded), contents(buffer))
+    from_folder = rlcore.datasets.from_file(
+        tmp_path / "rlcore/noise-v0", buffer.spec, fields=fields
+    )
+    np.testing.assert_equal(contents(from_folder), contents(buffer))
+    with pytest.raises(ValueError, match="not a Minari dataset's"):
+        rlcore.datasets.from_file(tmp_path)

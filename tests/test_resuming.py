@@ -23,6 +23,8 @@ SMALL = {
     "eval_every": 700,
     "eval_episodes": 2,
 }
+with rlcore.make("CartPole-v1", 2, seed=0) as pool:
+    RECORDED = rlcore.datasets.from_episodes(rlcore.Collector(None, pool).episodes(20), pool.spec)
 CASES = {
     "ppo": ("ppo", "CartPole-v1", {"horizon": 25}),
     "continuous ppo": ("ppo", "Pendulum-v1", {"horizon": 25, "epochs": 2}),
@@ -32,6 +34,18 @@ CASES = {
         {"warm_up": 100, "capacity": 600, "hold": 3, "steps_per_update": 10, "target_period": 51},
     ),
     "sac": ("sac", "Pendulum-v1", {"warm_up": 100, "steps_per_update": 20, "alpha": 0.5}),
+    "td3": ("td3", "Pendulum-v1", {"warm_up": 100, "steps_per_update": 20}),
+    "td3vae": (
+        "td3vae",
+        "Pendulum-v1",
+        {"warm_up": 100, "steps_per_update": 20, "pretrain_updates": 9},
+    ),
+    "c51": ("dqn", "CartPole-v1", {"warm_up": 100, "atoms": 5, "steps_per_update": 50}),
+    "r2d2": ("r2d2", "CartPole-v1", {"warm_up": 100, "length": 5, "steps_per_update": 50}),
+    "r2d3": ("r2d3", "CartPole-v1", {"warm_up": 100, "steps_per_update": 50, "demos": RECORDED}),
+    "bc": ("bc", RECORDED, {}),
+    "iql": ("iql", RECORDED, {}),
+    "recurrent ppo": ("ppo", "CartPole-v1", {"horizon": 25, "epochs": 1, "memory": "lstm"}),
     "composed": (ActorCritic, "CartPole-v1", {"horizon": 25}),
     "dropout": ("ppo", "Acrobot-v1", {"horizon": 25, "net": lambda: torch.nn.Dropout(0.1)}),
 }

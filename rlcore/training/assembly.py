@@ -22,6 +22,7 @@ from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 from rlcore.training import feeding, pools
 from rlcore.training.request import Request, WriteRecord
+from rlcore.training.title import title
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,7 +119,7 @@ def train(
         log = loop.Log(
             writes,
             steps=record.steps,
-            title=request.title(source, agent),
+            title=title(agent, source, record, request.settings_applied),
             quiet=quiet or ranks.rank() > 0,
             tensorboard=record.tensorboard and ranks.rank() == 0,
         )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlcore import checkpoint, checks, masks, plain, ranks, runs, seeding
+from rlcore import checkpoint, checks, plain, ranks, runs, seeding
 from rlcore.configs import OfflineConfig, PPOConfig
 from rlcore.envs import Pool
 from rlcore.envs.making import name_of
@@ -173,33 +173,11 @@ class Request:
             dataset_steps=len(source) if isinstance(source, ReplayBuffer) else None,
         )
 
-    def title(self, source: Pool | ReplayBuffer, agent: Learner) -> str:
-        if isinstance(source, ReplayBuffer):
-            trains_on = f"a dataset of {len(source):,} steps"
-        elif source.native:
-            trains_on = f"{source.name} ({source.num_envs} native envs)"
-        elif self._option("actors"):
-            trains_on = f"{source.name} ({source.num_envs} envs)"
-        else:
-            trains_on = f"{source.name} ({source.num_envs} envs, {source.workers or 'no'} workers)"
-        applied = (
-            "its saved settings"
-            if self._saved
-            else "its preset"
-            if self._has_preset
-            else "no preset"
-        )
-        path = f"{'native kernels' if agent.uses_kernels() else 'torch'} on {agent.device}"
-        facts = [f"{self.kind.__name__} on {trains_on} with {applied}", f"seed {self.seed}", path]
-        if actors := self._option("actors"):
-            facts.append(f"{actors} such actor{'s' * (actors > 1)}{' on Ray' * self._on_ray}")
-        if ranks.count() > 1:
-            facts.append(f"{ranks.count()} such ranks")
-        if agent.policy.mask_in_obs or masks.KEY in (
-            source._info if isinstance(source, Pool) else source.fields
-        ):
-            facts.append("action masks")
-        return ", ".join([*facts, *dict.fromkeys(map(str, agent.policy.inputs.image_readers))])
+    @property
+    def settings_applied(self) -> str:
+        if self._saved:
+            return "its saved settings"
+        return "its preset" if self._has_preset else "no preset"
 
     def _refuse_what_a_dataset_ignores(self, data: ReplayBuffer) -> None:
         for name in self._settings.keys() & _ONLY_ONLINE:

@@ -243,3 +243,29 @@ def test_a_mix_fills_in_what_only_some_buffers_have():
     assert batch.state.tolist() == [[7, 7]] * 50
     with pytest.raises(ValueError, match=r"buffers\[1\] has gamma"):
         Mix([counting(1), counting(1, gamma=0.5)], [0.5, 0.5])
+
+
+def test_a_sample_can_be_written_into_an_earlier_one_of_its_size(make):
+    envs = make("CartPole-v1", 4, seed=0)
+    ours, twin = (
+        rlcore.ReplayBuffer(99, envs.spec, sequences=rlcore.Sequences(3), seed=0) for _ in range(2)
+    )
+    for episode in rlcore.Collector(None, envs).episodes(2):
+        ours.add_episode(episode)
+        twin.add_episode(episode)
+    earlier, _ = ours.sample(5), twin.sample(5)
+    later = ours.sample(5, out=earlier)
+    np.testing.assert_equal(vars(later), vars(twin.sample(5)))
+    assert later.obs is earlier.obs
+    with pytest.raises(ValueError, match="of the same size"):
+        ours.sample(6, out=earlier)
+
+
+def test_a_stock_policy_still_acts_natively_when_every_field_is_a_tag(make, monkeypatch):
+    envs = make("CartPole-v1", 70, seed=0)
+    buffer = rlcore.ReplayBuffer(999, envs.spec, fields={"round": rlcore.Field((), np.int64)})
+    collector = rlcore.Collector(rlcore.DQN(envs.spec).policy, envs, buffer)
+    monkeypatch.setattr(rlcore.policies.NetworkPolicy, "act", None)
+    for number in (1, 2):
+        collector.collect(steps=140, tags={"round": number})
+    assert np.bincount(next(buffer.epoch(999))["round"]).tolist() == [0, 140, 140]

@@ -1,0 +1,32 @@
+"""The first line of a run, which says what was chosen on the user's behalf."""
+
+from rlcore import masks
+from rlcore.envs import Pool
+from rlcore.learners import Learner
+from rlcore.replay import ReplayBuffer
+from rlcore.runs import RunRecord
+
+
+def title(agent: Learner, source: Pool | ReplayBuffer, record: RunRecord, settings: str) -> str:
+    facts = [
+        f"{type(agent).__name__} on {_describe(source, record)} with {settings}",
+        f"seed {record.seed}",
+        f"{'native kernels' if agent.uses_kernels() else 'torch'} on {agent.device}",
+    ]
+    if actors := record.actors:
+        facts.append(f"{actors} such actor{'s' * (actors > 1)}{' on Ray' * record.on_ray}")
+    if record.ranks > 1:
+        facts.append(f"{record.ranks} such ranks")
+    carried = source._info if isinstance(source, Pool) else source.fields
+    if agent.policy.mask_in_obs or masks.KEY in carried:
+        facts.append("action masks")
+    return ", ".join([*facts, *dict.fromkeys(map(str, agent.policy.inputs.image_readers))])
+
+
+def _describe(source: Pool | ReplayBuffer, record: RunRecord) -> str:
+    if isinstance(source, ReplayBuffer):
+        return f"a dataset of {len(source):,} steps"
+    if source.native:
+        return f"{source.name} ({source.num_envs} native envs)"
+    workers = "" if record.actors else f", {source.workers or 'no'} workers"
+    return f"{source.name} ({source.num_envs} envs{workers})"
