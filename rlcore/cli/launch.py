@@ -86,7 +86,7 @@ def launch(
         try:
             run = rlcore.train(learner, source, seed=seed, **passed, **more)
         except KeyboardInterrupt:
-            if more["run_dir"] and runs.checkpoints(more["run_dir"]):
+            if more["run_dir"] and (more["run_dir"] / runs.RECORD).exists():
                 print(f"to carry on: {_resuming(options, env, more['run_dir'])}", file=sys.stderr)
             raise
     from rlcore import ranks

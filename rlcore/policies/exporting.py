@@ -24,7 +24,9 @@ def export(policy: "NetworkPolicy") -> torch.export.ExportedProgram:
         given.append(np.ones((2, policy.spec.action_space.n), np.int8))  # type: ignore[attr-defined]
     if policy.recurrent:
         given.append(policy.initial_state(2))
-    examples, batch = to_tensors(tuple(given), policy.device), torch.export.Dim("batch")
+    # Without a bound, older torch takes the largest int64 for a case that the slices get wrong.
+    batch = torch.export.Dim("batch", max=2**31 - 1)
+    examples = to_tensors(tuple(given), policy.device)
     obs, *more = map_leaves(lambda _: {0: batch}, examples)
     shapes = (obs, tuple(more)) if more else (obs,)
     return torch.export.export(_Batched(policy), examples, dynamic_shapes=shapes, strict=False)

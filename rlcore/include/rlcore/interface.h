@@ -55,6 +55,7 @@ struct List {
   constexpr List(const T* items, size_t count) : items(items), count(count) {}
 
   constexpr size_t size() const { return count; }
+  constexpr const T& operator[](size_t index) const { return items[index]; }
   constexpr const T* begin() const { return items; }
   constexpr const T* end() const { return items + count; }
 
