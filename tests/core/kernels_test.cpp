@@ -132,7 +132,8 @@ TEST(threads_that_run_their_own_envs_share_nothing) {
     collector.adopt(pool.all());
 
     const OwnedNet owned({6, 33, 3});
-    const PolicyDescription policy{owned.net, {6}, false, PolicyDescription::Head::kCategorical, 3};
+    const PolicyDescription policy{
+        owned.net, {6}, sizeof(float), PolicyDescription::Head::kCategorical, 3};
     Noise noise{0, {}};
     NetActor actor(policy, pool.shape(), {&noise});
     Tape tape(pool.shape(), actor.recorded(), 0);
