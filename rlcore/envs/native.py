@@ -15,7 +15,7 @@ from rlcore.envs.recipe import Recipe
 from rlcore.envs.step import step_format
 from rlcore.spec import Space, Spec
 
-LONGEST_EPISODE = 2**31 - 1
+LONGEST_TIME_LIMIT = 2**31 - 1
 _BYTES_PER_ENV, _COPIES_OF_OBS = 400, 6
 _PROGRESS = ("state", "rng", "steps_left", "objects")
 
@@ -87,7 +87,7 @@ class CompiledBackend(NativeBackend):
                     [*env.type.parameters, "max_episode_steps"],
                 )
                 if keyword == "max_episode_steps":
-                    checks.integer(keyword, value, 1, LONGEST_EPISODE)
+                    checks.integer(keyword, value, 1, LONGEST_TIME_LIMIT)
                 else:
                     _check_parameter(keyword, value)
         self._fingerprint = env.fingerprint

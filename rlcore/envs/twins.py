@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlcore import _core
 from rlcore.envs import access
-from rlcore.envs.native import LONGEST_EPISODE, NativeBackend
+from rlcore.envs.native import LONGEST_TIME_LIMIT, NativeBackend
 from rlcore.envs.recipe import Recipe
 
 # Each twin's original, and the parameter that each of its constructor's keywords sets.
@@ -49,7 +49,7 @@ def why_no_twin(recipes: Sequence[Recipe]) -> str | None:
             return "it has wrappers"
         for keyword, value in recipe.kwargs.items():
             if keyword == "max_episode_steps":
-                supported = isinstance(value, int) and 0 < value <= LONGEST_EPISODE
+                supported = isinstance(value, int) and 0 < value <= LONGEST_TIME_LIMIT
             else:
                 supported = keyword in keywords and _is_setting(value)
             if not supported and (keyword, value) != ("render_mode", None):
