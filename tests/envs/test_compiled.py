@@ -14,6 +14,7 @@ import rlcore
 from examples.orchard import Orchard
 from rlcore import _core
 from rlcore.envs import compiling
+from rlcore.learners import PPO
 
 ORCHARD = Path(__file__).parents[2] / "examples" / "orchard.cpp"
 
@@ -75,7 +76,7 @@ def test_the_example_is_its_python_twin(kwargs, orchard, make):
 def test_threads_and_fused_collection_change_no_step(orchard, make, monkeypatch):
     def rollout(workers):
         envs = make(orchard, 1000, seed=0, workers=workers)
-        return vars(rlcore.Collector(rlcore.PPO(envs.spec, seed=0).policy, envs).rollout(5))
+        return vars(rlcore.Collector(PPO(envs.spec, seed=0).policy, envs).rollout(5))
 
     made, original = [], _core.NativePolicy
     monkeypatch.setattr(_core, "NativePolicy", lambda *args: made.append(1) or original(*args))
