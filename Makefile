@@ -1,9 +1,12 @@
 PYTHON ?= python3
+TARGET_PYTHON ?= 3.12
+STAGES ?= tests bench
+REPORT_DIR ?= build/gpu
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints-dev.txt
 CXX_FILES := $(shell find src tests examples rlcore/include -name '*.h' -o -name '*.cpp')
 
-.PHONY: install demo test lint format sanitize package bench reproduce wheelhouse test-gpu bench-gpu clean
+.PHONY: install demo test lint format sanitize package bench reproduce wheelhouse gpu-check clean
 
 install: .venv/built
 
@@ -44,33 +47,19 @@ bench: install .venv/bench
 reproduce: install .venv/bench
 	$(BIN)/python -m bench.reproduce $(ARGS)
 
-# What the GPU targets need beside torch and NumPy. Only this step uses the network, so it can be
-# done on another machine that has the same Python.
-wheelhouse: wheelhouse/made
+# What gpu-check needs beside torch, NumPy, CMake and a compiler. Only this step uses the network.
+wheelhouse:
+	rm -rf $@
+	$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $(TARGET_PYTHON) \
+	  --dest $@ cloudpickle gymnasium rich safetensors tyro pybind11 scikit-build-core \
+	  hypothesis pytest-benchmark pytest-timeout pytest-xdist
+	rm $@/numpy-*
 
-test-gpu: build/gpu
-	PYTHONPATH=build/gpu $(PYTHON) -m pytest -rs tests/cuda/test_gpu.py $(ARGS)
-
-bench-gpu: build/gpu
-	PYTHONPATH=build/gpu $(PYTHON) -m pytest -rs bench/test_gpu.py $(ARGS)
+gpu-check:
+	@PYTHON="$(PYTHON)" STAGES="$(STAGES)" REPORT_DIR="$(REPORT_DIR)" .ci/gpu-check $(ARGS)
 
 clean:
 	rm -rf .venv build wheelhouse
-
-# A copy to another machine may lose the files' times, so only asking for it makes it anew.
-wheelhouse/made: $(if $(filter wheelhouse,$(MAKECMDGOALS)),FORCE)
-	rm -rf wheelhouse
-	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir wheelhouse .
-	$(PYTHON) -m pip download --quiet --dest wheelhouse cloudpickle gymnasium hypothesis \
-	  pytest-benchmark pytest-timeout rich safetensors tyro
-	rm wheelhouse/numpy-*
-	@touch $@
-
-FORCE:
-
-build/gpu: wheelhouse/made
-	rm -rf $@
-	$(PYTHON) -m pip install --quiet --no-index --no-deps --target $@ wheelhouse/*.whl
 
 .venv/tools: constraints-dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
