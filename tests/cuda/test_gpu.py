@@ -1,4 +1,4 @@
-"""What only a real GPU can show. `make test-gpu` runs these."""
+"""What only a real GPU can show. `make gpu-check` runs these."""
 
 import numpy as np
 import pytest
@@ -10,12 +10,6 @@ from rlcore.cuda.staging import Staging
 from tests.learners.helpers import CASES, batches, build, pool
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-
-
-@pytest.fixture(autouse=True)
-def _full_precision():
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        yield
 
 
 def updated(kind, env, settings, count, **ways):
@@ -36,13 +30,16 @@ def updated(kind, env, settings, count, **ways):
 @pytest.mark.parametrize(("kind", "env", "settings"), CASES)
 def test_eager_updates_match_the_cpus(kind, env, settings):
     both = updated(kind, env, settings, 3, cpu=("cpu", False), gpu=("cuda", False))
-    torch.testing.assert_close(*both, rtol=1e-3, atol=1e-4, check_device=False)
+    # By default cuDNN rounds the inputs of its products to TF32's 10 bits, and a CPU does not.
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        torch.testing.assert_close(*both, rtol=1e-3, atol=1e-4, check_device=False)
 
 
 @pytest.mark.parametrize(("kind", "env", "settings"), CASES)
 def test_a_hundred_captured_updates_match_eager_ones(kind, env, settings):
     both = updated(kind, env, settings, 100, eager=("cuda", False), captured=("cuda", True))
-    torch.testing.assert_close(*both, rtol=1e-4, atol=1e-5)
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=True):
+        torch.testing.assert_close(*both, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(("kind", "env", "settings"), CASES)
