@@ -1,4 +1,4 @@
-"""Updates and PPO on a GPU. `make bench-gpu` runs these."""
+"""Updates and PPO on a GPU. `make gpu-check` runs these."""
 
 import time
 
@@ -40,8 +40,12 @@ def test_updates(kind, env, entrant, race):
 @pytest.mark.parametrize(
     "options", [{}, {"capture": True}, {"capture": True, "bf16": True}], ids=str
 )
-def test_ppo(options, note):
-    """8,192 CartPoles, a horizon of 32, batches of 32,768 and 2 epochs, once under way."""
+@pytest.mark.parametrize("width", [64, 272])
+def test_ppo(width, options, note):
+    """8,192 CartPoles, a horizon of 32, batches of 32,768 and 2 epochs, once under way.
+
+    At the greater width, actor and critic have about 150,000 weights together.
+    """
     marks = []
 
     def mark(ctx):
@@ -58,11 +62,12 @@ def test_ppo(options, note):
         quiet=True,
         eval_every=0,
         callbacks=[mark],
+        hidden=(width, width),
         **settings,
         **options,
     )
     (first, start), (last, end) = marks[4], marks[-1]
     note(
-        f"PPO on 8,192 envs {options}: {(last - first) / (end - start):,.0f} steps/s, "
-        f"score {run.score:.0f}"
+        f"PPO on 8,192 envs, {width}x{width} {options}: "
+        f"{(last - first) / (end - start):,.0f} steps/s, score {run.score:.0f}"
     )
