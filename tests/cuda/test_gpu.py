@@ -64,11 +64,16 @@ def test_uploads_stay_whole_behind_a_busy_device():
     "options", [{}, {"capture": True}, {"capture": True, "bf16": True}], ids=str
 )
 @pytest.mark.parametrize(
-    ("name", "env", "score"),
-    [("ppo", "CartPole-v1", 475), ("dqn", "CartPole-v1", 475), ("sac", "Pendulum-v1", -180)],
+    ("name", "env", "stop_at", "score"),
+    [
+        ("ppo", "CartPole-v1", 495, 475),
+        ("dqn", "CartPole-v1", 495, 475),
+        ("sac", "Pendulum-v1", -180, -180),
+    ],
 )
-def test_scores_hold(name, env, score, options):
-    run = rlcore.train(name, env, device="cuda", stop_at=score, seed=0, quiet=True, **options)
+def test_scores_hold(name, env, stop_at, score, options):
+    """The score is from fresh episodes, so on CartPole a run that stops at the bar can miss it."""
+    run = rlcore.train(name, env, device="cuda", stop_at=stop_at, seed=0, quiet=True, **options)
     assert run.score >= score
 
 
