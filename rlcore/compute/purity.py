@@ -1,0 +1,128 @@
+"""Which code and objects a replay can stand in for."""
+
+import builtins
+import enum
+import functools
+import signal
+import sys
+import types
+import typing
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlcore import _core
+
+HEAP_TYPE = 1 << 9
+
+IMMUTABLE = (
+    *(type(None), bool, int, float, complex, str, bytes, range, slice, type(...), enum.Enum),
+    *(np.generic, np.dtype, np.ufunc, types.CodeType, types.UnionType, types.GenericAlias),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, types.WrapperDescriptorType),
+    *(types.MethodDescriptorType, types.ClassMethodDescriptorType, type(NotImplemented)),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.finfo),
+    # A generator's draws are operations like any other, and its seeding is one of the EFFECTS.
+    torch.Generator,
+    # What the code reaches through one is watched if it is held somewhere else too.
+    weakref.ref,
+    # A policy's, which is drawn from before the call.
+    _core.Noise,
+)
+
+EFFECTS = {"print", "input", "open", "breakpoint", "manual_seed", "seed", "set_state"}
+"""The compiled functions, in otherwise trusted libraries, whose calls a replay would leave out."""
+
+BOOKKEEPING = {"__doc__", "__module__", "__annotations__", "__dict__", "__weakref__", "_abc_impl"}
+BOOKKEEPING |= {"__dataclass_fields__", "__dataclass_params__", "__slotnames__", "__orig_bases__"}
+
+# Their functions keep no state that a result depends on, beyond that of their arguments.
+_TRUSTED = {"torch", "numpy", "gymnasium", "builtins", "math", "cmath", "operator", "_operator"}
+_TRUSTED |= {"abc", "_abc", "bisect", "collections", "_collections", "_collections_abc", "copy"}
+_TRUSTED |= {"contextlib", "copyreg", "dataclasses", "enum", "functools", "_functools", "inspect"}
+_TRUSTED |= {"itertools", "numbers", "re", "types", "typing", "typing_extensions", "warnings"}
+_TRUSTED |= {"weakref", "_weakrefset", "importlib", "_frozen_importlib", "threading", "statistics"}
+_IMPURE = ("numpy.random", "random", "secrets", "time", "datetime", "uuid", "os", "sys", "logging")
+
+
+def is_impure(module: str) -> bool:
+    return module in _IMPURE or module.startswith("numpy.random.")
+
+
+@functools.cache
+def is_trusted(module: str) -> bool:
+    return module.partition(".")[0] in _TRUSTED and not is_impure(module)
+
+
+def has_effect(function: Any) -> bool:
+    owner = function.__self__
+    return isinstance(owner, torch.Generator) or owner is builtins or function is open
+
+
+def asides() -> set[types.CodeType]:
+    """What may run in the middle of a call and be no part of it: imports and signal handlers."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    functions: list[Any] = [*handlers, sys.modules["_frozen_importlib"]._find_and_load]
+    return {each.__code__ for each in functions if hasattr(each, "__code__")}
+
+
+def is_compiled_function(value: Any) -> bool:
+    kind = type(value)
+    return kind is types.BuiltinFunctionType or kind.__name__ in (
+        "cython_function_or_method",
+        "_ArrayFunctionDispatcher",
+        "_lru_cache_wrapper",
+        "_tuplegetter",
+    )
+
+
+def is_pure_function(function: Any) -> bool:
+    # Whoever caches a function's results says that it is.
+    if type(function).__name__ in ("_lru_cache_wrapper", "_tuplegetter"):
+        return True
+    return is_trusted(getattr(function, "__module__", None) or "torch")
+
+
+@functools.cache
+def is_fixed(kind: type) -> bool:
+    """Whether its objects are descriptions, such as of types and operators, that never change."""
+    module = kind.__module__
+    return module in ("typing", "torch._ops", "torch._C", "re", "abc") or kind is typing.Generic
+
+
+@functools.cache
+def hides_state(kind: type) -> bool:
+    """Whether its objects hold more than their attributes, as iterators and files do."""
+    native = next(base for base in kind.__mro__ if _is_compiled(base))
+    return native not in (object, types.SimpleNamespace)
+
+
+@functools.cache
+def slots(kind: type) -> list[str]:
+    return [
+        name
+        for base in kind.__mro__
+        if not _is_compiled(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    ]
+
+
+def _is_compiled(kind: type) -> bool:
+    constructor = vars(kind).get("__new__")
+    return not kind.__flags__ & HEAP_TYPE or isinstance(constructor, types.BuiltinFunctionType)
+
+
+def user_line() -> str:
+    """The innermost line that is running outside torch and the capture, as file:number."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        module = str(frame.f_globals.get("__name__"))
+        if module == "rlcore.compute.captured":
+            break
+        if not (is_trusted(module) or is_impure(module) or module.startswith("rlcore.compute")):
+            return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+        frame = frame.f_back
+    return ""
