@@ -1,0 +1,136 @@
+"""One real call of a function, watched and recorded to see whether it can be replayed."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from rlcore.compute.guards import Watcher
+from rlcore.compute.rewrites import Rewriter
+from rlcore.compute.tracing import Recorder, refs_in
+from rlcore.nest import Nest, map_leaves
+
+_T = TypeVar("_T")
+
+
+class _Current(threading.local):
+    attempt: "Attempt | None" = None
+    draws: Iterator[Tensor] | None = None
+
+
+_current = _Current()
+
+
+def decide(question: Callable[[], _T]) -> _T:
+    """The answer, which may change from call to call: a capture keeps a trace for each."""
+    attempt = _current.attempt
+    if attempt is None:
+        return question()
+    with attempt.watcher.pause():
+        attempt.decisions.append((question, answer := question()))
+    return answer
+
+
+def drawn(draw: Callable[[], Tensor], generator: torch.Generator, device: torch.device) -> Tensor:
+    """What `draw` makes on the host with this generator, on `device`. A GPU's graph is given it."""
+    attempt = _current.attempt
+    if _current.draws is not None:
+        return next(_current.draws)
+    if attempt is None or not attempt.draws_on_host:
+        return draw().to(device, non_blocking=True)
+    with attempt.watcher.pause():
+        attempt.recorder.remember(generator)
+        attempt.draws.append((draw, tensor := draw().to(device)))
+        attempt.recorder.ref(tensor, made=True)
+    return tensor
+
+
+@contextlib.contextmanager
+def drawing_from(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Within the block, `drawn` gives these in turn."""
+    _current.draws = iter(tensors)
+    try:
+        yield
+    finally:
+        _current.draws = None
+
+
+def refuse(reason: str) -> None:
+    """Say that what is happening now could not be replayed, if it is being traced."""
+    if (attempt := _current.attempt) is not None and not attempt.watcher.paused:
+        attempt.watcher.refuse(reason)
+
+
+class Attempt:
+    """Calls `function(owner, *tensors)`. Unless that is undone, it counts as the real call."""
+
+    def __init__(
+        self,
+        function: Callable[..., Nest],
+        owner: object,
+        tensors: Nest,
+        device: torch.device,
+        draws_on_host: bool,
+    ) -> None:
+        self.watcher = watcher = Watcher()
+        self.recorder = recorder = Recorder(watcher, device)
+        self.decisions: list[tuple[Callable[[], Any], Any]] = []
+        self.draws_on_host, self.draws = draws_on_host, list[tuple[Callable[[], Tensor], Tensor]]()
+        self.inputs = map_leaves(lambda x: x if x is None else recorder.ref(x), tensors)
+        self.result: Nest = None
+        self.outputs: Nest = None
+        self.error: Exception | None = None
+        self.changes: str | None = None
+        """What Python state the call changed."""
+        self.settles_gradients = False
+        """It gave some parameter its first `grad` or took it away, and would not do so again."""
+        _current.attempt = self
+        try:
+            with watcher.watching(function, owner), Rewriter(watcher, recorder), recorder:
+                self.result = function(owner, *tensors)
+                self._keep_gradients_in_place()
+        except Exception as error:
+            self.error = error
+        finally:
+            _current.attempt = None
+        if self.error is None:
+            self._review()
+
+    @property
+    def refusal(self) -> str | None:
+        return self.watcher.refusal or (self.changes and f"changes {self.changes} as it runs")
+
+    def undo(self) -> None:
+        self.recorder.undo()
+        for tensor, before in self.watcher.gradients:
+            if before is None and tensor.grad is not None:
+                tensor.grad.zero_()
+
+    def _keep_gradients_in_place(self) -> None:
+        """A replay cannot give a parameter another tensor for its `grad`, so it fills the same."""
+        for tensor, before in self.watcher.gradients:
+            if before is not None and tensor.grad is not None and tensor.grad is not before:
+                before.copy_(tensor.grad.detach())
+                tensor.grad = before
+
+    def _review(self) -> None:
+        watcher, trace = self.watcher, self.recorder.trace
+        self.outputs = map_leaves(
+            lambda x: self.recorder.ref(x) if isinstance(x, Tensor) else x, self.result
+        )
+        known = {tensor.untyped_storage()._cdata for tensor in watcher.tensors}
+        known |= {rate.untyped_storage()._cdata for _, rate in watcher.rates}
+        given = {ref.storage for ref in refs_in(self.inputs)}
+        trace.externals[:] = [storage for storage in trace.externals if storage not in given]
+        for tensor in (storage.tensor for storage in trace.externals):
+            if tensor is not None and tensor.untyped_storage()._cdata not in known:
+                watcher.refuse(
+                    f"uses a tensor of shape {tuple(tensor.shape)} from nowhere it names"
+                )
+        self.guard = watcher.guard()
+        if (failed := self.guard.first_failure()) >= 0:
+            self.changes = watcher.describe(failed)
+            self.settles_gradients = watcher.is_about_gradients(failed)

@@ -1,0 +1,150 @@
+"""A function of tensors that is traced once and then replayed, for as long as that is the same."""
+
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, Protocol, TypeVar
+
+import torch
+
+from rlcore import ranks
+from rlcore.compute.attempt import Attempt
+from rlcore.compute.guards import Unwatched
+from rlcore.nest import Nest
+
+_KEPT = 12
+# Tracing costs as much as some tens of eager calls, so it has to be earned. Counted in calls, and
+# never by the clock, so that a run stays repeatable.
+_FIRST_TRACES, _CALLS_PER_TRACE = 24, 400
+# A call that changes Python state, as an optimiser's first does, gets only a few more tries.
+_COST_OF_A_CHANGE = 6
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Others' finalizers would be taken for a part of the call, and could free a CUDA graph in the
+    middle of a capture, which is an error."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class Replay(Protocol):
+    callbacks: tuple[str, ...]
+    """The operators that it leaves to torch."""
+
+
+_ReplayT = TypeVar("_ReplayT", bound=Replay)
+
+
+class Entry(Generic[_ReplayT]):
+    """What came of one trace, and when that holds. Without a `replay`, torch makes the call."""
+
+    def __init__(self, attempt: Attempt, form: Any, replay: _ReplayT | None, refusal: Any) -> None:
+        self.form, self.replay, self.refusal = form, replay, refusal
+        self.decisions, self.first_failure = attempt.decisions, attempt.guard.first_failure
+        self.describe = attempt.watcher.describe
+
+    def holds(self) -> bool:
+        for question, answer in self.decisions:
+            if question() != answer:
+                return False
+        return self.first_failure() < 0
+
+
+class Captured(Unwatched, Generic[_ReplayT]):
+    """The traces of `function(owner, *inputs)`. A subclass for each device replays them.
+
+    It holds no owner, and a copy of it starts empty, so the owner can be copied and pickled.
+    """
+
+    draws_on_host = False
+    """Whether the numbers of `drawn` are inputs of a replay, and not operations in it."""
+
+    def __init__(self, function: Callable[..., Nest], **options: Any) -> None:
+        self.function, self.options = function, options
+        self.entries: list[Entry[_ReplayT]] = []
+        self.status: str | None = None
+        """How the latest call ran, in words, or None before the first."""
+        self._credit = _FIRST_TRACES * _CALLS_PER_TRACE
+        self._obstacle = ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (type(self), self.function, self.options)
+
+    @property
+    def may_trace(self) -> bool:
+        return self._credit >= _CALLS_PER_TRACE
+
+    @contextlib.contextmanager
+    def modes(self) -> Iterator[None]:
+        """Those that the function runs in, whatever the caller's are."""
+        gradients = self.options.get("gradients", False)
+        with torch.inference_mode(False), torch.set_grad_enabled(gradients):
+            yield
+
+    def count(self, entry: Entry[_ReplayT] | None, calls: int = 1) -> None:
+        """Note that this many calls are made with the entry, or for want of one."""
+        self._credit = min(self._credit + calls, _FIRST_TRACES * _CALLS_PER_TRACE)
+        if entry is None or entry.replay is None:
+            self.status = f"in torch, since {entry.refusal if entry else self._obstacle}"
+        elif entry.replay.callbacks:
+            self.status = f"captured, with torch for {', '.join(entry.replay.callbacks)}"
+        else:
+            self.status = "captured"
+
+    @_without_garbage_collection()
+    def trace(
+        self,
+        owner: object,
+        tensors: Nest,
+        form: Any,
+        device: torch.device,
+        compile: Callable[[Attempt], _ReplayT | str],
+    ) -> tuple[Entry[_ReplayT] | None, Attempt | None]:
+        """An entry whose replay is still to be run; or else the call itself, if it has been made.
+
+        `compile` gives the replay, or the reason that there can be none.
+        """
+        together = self.options.get("collective", False)
+        self._credit -= _CALLS_PER_TRACE
+        self._obstacle = self._what_changed()
+        attempt = Attempt(self.function, owner, tensors, device, self.draws_on_host)
+        if attempt.settles_gradients and not attempt.watcher.refusal:
+            attempt.undo()
+            attempt = Attempt(self.function, owner, tensors, device, self.draws_on_host)
+        if attempt.error is not None:
+            # If it is the caller's own, calling again raises it with nothing of this in between.
+            attempt.undo()
+            self._obstacle = f"tracing it raised {attempt.error!r}"
+            self._credit = max(self._credit - _COST_OF_A_CHANGE * _CALLS_PER_TRACE, 0)
+            return None, None
+        outcome = attempt.refusal or compile(attempt)
+        if together and ranks.anywhere(isinstance(outcome, str))[0]:
+            outcome = outcome if isinstance(outcome, str) else "another rank cannot capture it"
+        if isinstance(outcome, str):
+            self._obstacle = outcome if ":" in outcome.partition(" ")[0] else f"it {outcome}"
+            entry = Entry[_ReplayT](attempt, form, None, self._obstacle)
+        else:
+            # The replay then makes this call too, so that a resumed run has the same bits.
+            attempt.undo()
+            entry = Entry(attempt, form, outcome, None)
+        if attempt.changes:
+            self._credit = max(self._credit - _COST_OF_A_CHANGE * _CALLS_PER_TRACE, 0)
+        else:
+            self.entries = [entry, *self.entries[: _KEPT - 1]]
+        return entry, attempt if entry.replay is None else None
+
+    def _what_changed(self) -> str:
+        for entry in self.entries:
+            if (failed := entry.first_failure()) >= 0:
+                return f"{entry.describe(failed)} keeps changing"
+        return "its inputs' shapes or its branches keep changing"
+
+
+def _rebuilt(kind: type[Captured[Any]], function: Any, options: dict[str, Any]) -> Captured[Any]:
+    return kind(function, **options)
