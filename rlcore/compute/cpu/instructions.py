@@ -1,0 +1,111 @@
+"""The executor's instructions, and the memory and loops that they are stated in.
+
+In a tile's own memory the rows are the innermost axis, so that they lie in the lanes of a vector.
+Whatever a program does to one row is then vectorised, at any width and with no shuffles.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rlcore.compute.cpu.graph import Memory, Node
+from rlcore.compute.cpu.views import Shape
+
+PADDING = 16
+"""Tiles are multiples of this many rows."""
+
+NEVER, AFTER_FIRST_TILE, ALWAYS = range(3)
+EPILOGUES = (None, "relu", "relu_gradient", "tanh_gradient")
+REDUCTIONS = {"sum", "dot", "amax", "amin", "argmax", "argmin", "cumsum"}
+
+
+def padded(count: int) -> int:
+    return -(-count // PADDING) * PADDING
+
+
+@dataclass(eq=False, slots=True)
+class Rows:
+    """An axis that is cut into tiles. A `flat` one is just the items of some large array."""
+
+    count: int
+    tile: int
+    shards: int
+    flat: bool
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.count // self.tile)
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """`size` items: in all, or for each tile of `rows`, or for each of their shards."""
+
+    dtype: str
+    size: int
+    memory: Memory | None = None
+    rows: Rows | None = None
+    per_shard: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        return self.rows is not None and not self.per_shard
+
+
+class Axis(NamedTuple):
+    """A loop, with each operand's stride on it."""
+
+    size: int
+    strides: Shape
+
+
+class Operand(NamedTuple):
+    """In items. The strides have the innermost axis first."""
+
+    buffer: Buffer
+    offset: int
+    strides: Shape
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """src/compute/instruction.h describes the fields. With `rows`, axis 0 is a tile of those."""
+
+    op: str
+    sizes: Shape
+    operands: list[Operand]
+    rows: Rows | None = None
+    padded: bool = False
+    accumulate: int = NEVER
+    epilogue: str | None = None
+    indexed: tuple[int, int, int] = (0, 0, 0)
+    callback: Node | None = None
+    """In place of a kernel. The operands are then the node's values, and what it reads."""
+    phase: int = 0
+
+    @property
+    def outputs(self) -> list[Operand]:
+        return self.operands[: len(self.callback.values) if self.callback else 1]
+
+    @property
+    def inputs(self) -> list[Operand]:
+        given = self.operands[len(self.callback.values) if self.callback else 1 :]
+        return [operand for operand in given if operand is not ABSENT]
+
+
+ABSENT = Operand(Buffer("float32", 0), 0, ())
+"""In place of an optional operand."""
+
+
+def merged(axes: Iterable[Axis]) -> list[Axis]:
+    """The same loops, outermost first, with those joined that every operand allows."""
+    result: list[Axis] = []
+    for axis in axes:
+        size, strides = axis
+        if size == 1:
+            continue
+        if result and result[-1].strides == tuple([size * stride for stride in strides]):
+            result[-1] = Axis(result[-1].size * size, strides)
+        else:
+            result.append(axis)
+    return result
