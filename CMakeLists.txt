@@ -19,14 +19,14 @@ include_directories(src rlcore/include)
 find_package(Threads REQUIRED)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-     src/base/*.cpp src/collect/*.cpp src/pool/*.cpp src/kernels/*.cpp src/replay/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "per_isa")
+     src/base/*.cpp src/collect/*.cpp src/compute/*.cpp src/pool/*.cpp src/replay/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/compute/kernels/*.cpp)
 add_library(core STATIC ${core_sources} src/envs/registry.cpp)
 target_link_libraries(core PUBLIC Threads::Threads)
 
 # Compiles the hot sources once more, into the namespace rlcore::<name>.
 function(add_instruction_set name lanes)
-  add_library(isa_${name} OBJECT src/envs/builtin.cpp src/kernels/per_isa.cpp)
+  add_library(isa_${name} OBJECT src/envs/builtin.cpp ${kernel_sources})
   target_compile_definitions(isa_${name} PRIVATE RLCORE_ISA=${name} RLCORE_LANES=${lanes})
   # GCC otherwise leaves long chains of dependent arithmetic one after another.
   target_compile_options(isa_${name} PRIVATE ${ARGN}
@@ -34,13 +34,14 @@ function(add_instruction_set name lanes)
   target_sources(core PRIVATE $<TARGET_OBJECTS:isa_${name}>)
 endfunction()
 
-set_source_files_properties(src/kernels/per_isa.cpp PROPERTIES
+set_source_files_properties(${kernel_sources} PROPERTIES
                             COMPILE_OPTIONS "-ffp-contract=fast;-fno-math-errno;-fno-trapping-math")
 
 add_instruction_set(baseline 2)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 4 -mavx2 -mfma)
-  add_instruction_set(avx512 8 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+  add_instruction_set(avx512 8 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mavx512bf16
+                      -mfma)
 endif()
 
 if(RLCORE_SANITIZE)

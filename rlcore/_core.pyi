@@ -269,6 +269,7 @@ class Collector:
     ) -> dict[str, Any]: ...
 
 class Noise:
+    def draw(self, ids: Any, uniforms: int, normals: int, /) -> NDArray[np.float32]: ...
     def __init__(self, seed: int, /) -> None: ...
     def state(self) -> NDArray[np.uint64]: ...
     @staticmethod
@@ -281,102 +282,40 @@ _Floats = NDArray[np.float32]
 def set_kernel_threads(threads: int, /) -> None: ...
 def kernel_threads() -> int: ...
 def burn(operations: int, /) -> float: ...
-def gae(*arrays_then_gamma_and_decay: Any) -> _Floats: ...
-def forward(nets: Sequence[Net], input: _Floats, /) -> _Floats: ...
-def forward_and_keep(nets: Sequence[Net], input: _Floats, /) -> tuple[_Floats, Pass]: ...
 
-class Net:
-    def __init__(self, weights_and_biases: tuple[_Floats, ...], tanh: bool, /) -> None: ...
+has_bf16: bool
 
-class Pass:
-    def backward(
-        self, slope: _Floats, to_input: bool, to_parameters: bool, /
-    ) -> tuple[_Floats | None, _Floats | None]: ...
+class Signature:
+    def __init__(self, nest: Any, /) -> None: ...
+    def match(self, nest: Any, /) -> list[NDArray[Any]] | None: ...
 
-class Scaler:
-    def __init__(
-        self, width: int, statistics: tuple[NDArray[Any], ...], pixel_scale: float = 1
-    ) -> None: ...
-    def prepare(self, batch: _Floats, prepared: _Floats, /) -> None: ...
-    def update(self, batch: NDArray[Any], /) -> None: ...
+class Guard:
+    def __init__(self, checks: tuple[tuple[int, Any, Any, Any], ...], /) -> None: ...
+    def first_failure(self) -> int: ...
 
-class Optimizer:
+class Program:
     def __init__(
         self,
-        parameters: tuple[_Floats, ...],
-        state: tuple[NDArray[Any], ...],
-        max_norm: float,
-        epsilon: float,
+        phases: list[Any],
+        scratch_bytes: int,
+        fixed: list[NDArray[Any]],
+        input_bytes: list[int],
+        outputs: list[tuple[np.dtype[Any], tuple[int, ...]]],
         /,
     ) -> None: ...
-    def step(self, gradients: list[_Floats], /) -> None: ...
-
-class PpoSteps:
-    def __init__(
-        self,
-        actor: Net,
-        critic: Net,
-        log_std: _Floats | None,
-        optimizer: Optimizer,
-        clip: float,
-        value_weight: float,
-        entropy_weight: float,
-        /,
-    ) -> None: ...
-    def epoch(self, *columns_then_order_and_batch_size: Any) -> _Floats: ...
-
-class DqnSteps:
-    def __init__(
-        self,
-        online: Net,
-        target: Net,
-        scaler: Scaler,
-        optimizer: Optimizer,
-        start: int,
-        count: int,
-        double_targets: bool,
-        /,
-    ) -> None: ...
-    def step(self, *fields: ArrayLike) -> _Floats: ...
-
-class SacSteps:
-    def __init__(
-        self,
-        nets: tuple[Net, ...],
-        scaler: Scaler,
-        arrays: tuple[_Floats, ...],
-        optimizers: tuple[Optimizer, Optimizer],
-        tau: float,
-        /,
-    ) -> None: ...
-    def step(self, *fields_then_noise: ArrayLike) -> _Floats: ...
-
-class Head:
-    CATEGORICAL: ClassVar[Head]
-    GREEDY: ClassVar[Head]
-    GAUSSIAN: ClassVar[Head]
-    SQUASHED: ClassVar[Head]
-
-class PolicyDescription:
-    def __init__(
-        self,
-        net: Net,
-        scaler: Scaler,
-        obs_item_bytes: int,
-        head: Head,
-        actions: int,
-        start: int,
-        arrays: tuple[_Floats, ...],
-        /,
-    ) -> None: ...
+    def run(self, inputs: list[NDArray[Any]], repeats: int | None, /) -> list[NDArray[Any]]: ...
 
 class NativePolicy:
     def __init__(
         self,
-        policy: PolicyDescription,
-        noise: Noise | None,
-        epsilon: float,
-        hold: float,
-        held: NDArray[np.int64] | None,
-        /,
+        program: Program,
+        arrays: list[NDArray[Any]],
+        *,
+        seen: list[tuple[int, int]],
+        action: int,
+        recorded: list[tuple[str, int]],
+        draws: tuple[int, int] | None,
+        memory: tuple[int, int] | None,
+        stored: list[tuple[int, int]],
+        stored_seen: list[tuple[int, int]],
     ) -> None: ...

@@ -1,7 +1,8 @@
 """What a policy is, and how the collector drives one."""
 
+import copy
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlcore import _core, masks
+from rlcore.acting_site import UNTRACED, Site
 from rlcore.envs import Step
 from rlcore.nest import Nest, map_leaves, put, take
 from rlcore.spec import Spec, integer_bounds, leaf_spaces
@@ -87,13 +89,12 @@ class FunctionPolicy:
 class Actor:
     """A policy with the memory of each env."""
 
-    def __init__(self, policy: Policy, num_envs: int, explore: bool, stores: bool) -> None:
-        """`stores` says that the buffer has fields or a state to be filled."""
-        self.policy, self._explore, self._stores = policy, explore, stores
+    def __init__(self, policy: Policy, site: Site, explore: bool) -> None:
+        self.policy, self.site, self._explore = policy, site, explore
+        self._stores = bool(site.fields) or site.state is not None
+        self._ahead: tuple[Any, Any] | None = None
         self._same_spaces: bool | None = None
-        self.tags: Collection[str] = ()
-        """The fields that the policy is not to fill."""
-        initial = policy.initial_state(num_envs)
+        initial = policy.initial_state(site.spec.num_envs)
         self._initial = None if initial is None else map_leaves(np.array, initial)
         self._state = self.snapshot(self._initial)
         self.log: list[tuple[NDArray[np.int64], dict[str, Nest]]] | None = None
@@ -105,23 +106,42 @@ class Actor:
         if self._state is not None:
             state = self.cleared(take(self._state, ids), ids, step.first)
             before = self.snapshot(state) if self._stores else None
-        action, state, extras = self.policy.act(step, state, explore=self._explore)
+        ahead, self._ahead = self._ahead, None
+        if ahead is not None and len(ids) == self.site.spec.num_envs:
+            (action, state, extras), self.policy.noise = ahead  # type: ignore[attr-defined]
+        else:
+            action, state, extras = self.policy.act(step, state, explore=self._explore)
         if self._state is not None:
             put(self._state, ids, state)
         if self.log is not None:
             self.log.append((ids, map_leaves(np.array, extras or {})))
         offered = step.info | (extras or {}) if self._stores else {}
-        return action, {name: offered[name] for name in offered if name not in self.tags}, before
+        return (
+            action,
+            {name: offered[name] for name in offered if name not in self.site.tags},
+            before,
+        )
 
-    def native(self, spec: Spec) -> _core.NativePolicy | None:
+    def native(self, latest: Callable[[], Step]) -> tuple[Any, ...] | None:
         """The policy as the collector's loop can run it without Python, if it offers that."""
         policy: Any = self.policy
-        if not hasattr(policy, "_describe"):
-            return None
+        spec, self._ahead = self.site.spec, None
         if self._same_spaces is None:
             # Rows of the right size may still be wrong, which only the usual checks would say.
-            self._same_spaces = dataclasses.replace(policy.spec, num_envs=spec.num_envs) == spec
-        return policy._describe(self._explore, self._state) if self._same_spaces else None
+            self._same_spaces = hasattr(policy, "act_on") and (
+                dataclasses.replace(policy.spec, num_envs=spec.num_envs) == spec
+            )
+        found = policy.native(self.site, self._state, self._explore) if self._same_spaces else None
+        if found is UNTRACED:
+            # It is traced on the step to come. If that turns out to be the real call, since the
+            # policy's code has effects of its own, the result is kept for then.
+            step, noise = latest(), copy.copy(policy.noise)
+            state = self.cleared(self.snapshot(), step.ids, step.first)
+            self._ahead = policy.act_on(step, state, self._explore, trace=True), policy.noise
+            policy.noise, found = noise, policy.native(self.site, self._state, self._explore)
+        if found is None or found is UNTRACED:
+            return None
+        return found, policy.noise, self._state, self._initial
 
     def snapshot(self, state: Nest = None) -> Nest:
         """A copy of `state`, by default the present one."""

@@ -1,14 +1,15 @@
 """Runs a policy in a pool, and keeps what happens."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rlcore import _core, checks, masks, seeding
+from rlcore import _core, checks, seeding
 from rlcore.acting import Actor, FunctionPolicy, Policy, PolicyLike, RandomPolicy
+from rlcore.acting_site import Site
 from rlcore.batch import Batch, Recorded, Rollout
 from rlcore.envs import Pool
 from rlcore.errors import Error
@@ -263,7 +264,10 @@ class Collector:
         return [each + ((env - first) % count < extra) for env in range(count)]
 
     def _actor_for(self, policy: Policy) -> Actor:
-        return Actor(policy, self.envs.num_envs, self._explore, self._stores)
+        fields = {} if self.buffer is None else self.buffer.fields
+        sequences = None if self.buffer is None else self.buffer.sequences
+        site = Site(self.envs.spec, self.envs._info, fields, sequences and sequences.state)
+        return Actor(policy, site, self._explore)
 
     def _choose(self, random: bool) -> Any:
         """What the native loop calls: an Actor with each step, or a function with its obs."""
@@ -273,23 +277,14 @@ class Collector:
         self.policy = self._policy
         return self._random
 
-    def _needs_python(self, tags: Collection[str]) -> bool:
-        """The native loop heeds no mask, and gives the buffer only values that are constant."""
-        if masks.KEY in self.envs._info:
-            return True
-        if self.buffer is None or not self._stores:
-            return False
-        return bool(self.buffer.sequences) or any(name not in tags for name in self.buffer.fields)
-
     def _run(self, random: bool, tags: Tags = None, **limits: Any) -> dict[str, Any]:
         if tags and self.buffer is None:
             raise ValueError("tags is given, but the collector has no buffer")
         constants = {} if self.buffer is None else self.buffer._constants(tags, {})
         core, actor = self._ready(), self._choose(random)
         if isinstance(actor, Actor):
-            actor.tags = tags or ()
-            if not self._needs_python(actor.tags):
-                actor = actor.native(self.envs.spec) or actor
+            actor.site.tags = tuple(tags or ())
+            actor = actor.native(lambda: core.snapshot()[0]) or actor
         if self._successor_fields:
             core.fill_from_final_info(
                 [pair for name, pair in self._successor_fields.items() if name not in (tags or ())]

@@ -3,7 +3,7 @@
 import atexit
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -56,9 +56,16 @@ def mean(tensor: Tensor) -> Tensor:
     """Over the ranks, on the tensor's device."""
     if _count == 1:
         return tensor
-    total = tensor.detach().clone(memory_format=torch.contiguous_format)
-    dist.all_reduce(total)
-    return total / _count
+    return torch.ops.rlcore.sum_over_ranks(tensor.detach()) / _count  # type: ignore[no-any-return]
+
+
+def mean_of_each(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The same for several, in one exchange."""
+    if _count == 1:
+        return tensors
+    flat = mean(torch.cat([tensor.reshape(-1) for tensor in tensors]))
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    return [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)]
 
 
 def moments(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,6 +96,18 @@ def copy_from_first(module: torch.nn.Module) -> None:
     if _count > 1:
         for tensor in (*module.parameters(), *module.buffers()):
             dist.broadcast(tensor.detach(), 0)
+
+
+def _sum_over_ranks(tensor: Tensor) -> Tensor:
+    total = tensor.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total
+
+
+# An operator of its own, so that a trace holds it as one call.
+_library = torch.library.Library("rlcore", "DEF")
+_library.define("sum_over_ranks(Tensor tensor) -> Tensor")
+_library.impl("sum_over_ranks", _sum_over_ranks, "CompositeExplicitAutograd")
 
 
 def _world_size() -> int:

@@ -38,7 +38,7 @@ class Options:
     device: str = "cpu"
     """Where the networks run: cpu, cuda, cuda:N or auto."""
     threads: int | None = None
-    """For the kernels, by default the usable cores. torch has one unless this is given."""
+    """The most threads to compute on; by default the usable cores."""
     tensorboard: bool = False
     """Also log to TensorBoard, in the run's folder."""
     quiet: bool = False

@@ -49,7 +49,7 @@ class Config:
     capture: bool = False
     """On CUDA, run each update as one CUDA graph."""
     bf16: bool = False
-    """On CUDA, run the updates' layers in bfloat16."""
+    """Multiply the layers' matrices in bfloat16, on a GPU or a CPU that has the instructions."""
 
     def __post_init__(self) -> None:
         checks.fields(self, _sizes, "hidden", "categories")

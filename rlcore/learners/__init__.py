@@ -1,5 +1,7 @@
 """Learners: each turns batches into updates of its policy."""
 
+from rlcore.configs import OfflineConfig, ReplayConfig, RolloutConfig
+from rlcore.learners.adam import Adam
 from rlcore.learners.base import Learner, Update
 from rlcore.learners.bc import BC
 from rlcore.learners.composed import Composed
@@ -27,7 +29,11 @@ __all__ = [
     "SAC",
     "TD3",
     "TD3VAE",
+    "Adam",
     "Composed",
     "Learner",
+    "OfflineConfig",
+    "ReplayConfig",
+    "RolloutConfig",
     "Update",
 ]

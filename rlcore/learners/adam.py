@@ -1,21 +1,20 @@
-"""Adam with gradient clipping, in a few tensor operations however many parameters there are."""
+"""Adam with gradient clipping, whose state is part of its owner's state dict."""
 
-import itertools
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
-from rlcore import _core, kernels, ranks
+from rlcore import ranks
 
 _BETA1, _BETA2 = 0.9, 0.999
+_NEGLIGIBLE = 1e-30
 
 
 class Adam(nn.Module):
-    """Equals clip_grad_norm_ followed by torch.optim.Adam.
+    """Equals clip_grad_norm_ followed by torch.optim.Adam, with gradients averaged over any ranks.
 
-    The step count and `lr` are tensors on every device, so that a step never reads the host, and
-    as buffers they are part of the learner's state dict.
+    The step count and `lr` are tensors on every device, so that a step never reads the host.
     """
 
     lr: Tensor
@@ -24,7 +23,7 @@ class Adam(nn.Module):
     second_moment: Tensor
 
     def __init__(
-        self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float, eps: float
+        self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float, eps: float = 1e-8
     ) -> None:
         super().__init__()
         self._trained = [p for p in dict.fromkeys(parameters) if p.requires_grad]
@@ -35,52 +34,34 @@ class Adam(nn.Module):
         self.register_buffer("first_moment", torch.zeros(sum(self._sizes)))
         self.register_buffer("second_moment", torch.zeros(sum(self._sizes)))
 
-    def native(self, expected: Iterable[Tensor] | None = None) -> _core.Optimizer:
-        """The kernels' view of it. They need it to train exactly the `expected` parameters."""
-        wanted = self._trained if expected is None else list(expected)
-        if set(map(id, wanted)) != set(map(id, self._trained)) or not all(
-            p.requires_grad for p in wanted
-        ):
-            raise kernels.UnsuitedError
-        moments = map(kernels.view, (self.first_moment, self.second_moment, self.lr))
-        state = (*moments, kernels.view(self.steps, torch.float64))
-        return _core.Optimizer(
-            tuple(map(kernels.view, self._trained)), state, self._max_grad_norm, self._eps
-        )
-
-    def mark_changed(self) -> None:
-        """Tell autograd that a kernel has written to the parameters."""
-        torch.autograd.graph.increment_version(self._trained)
-
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
         # A parameter may have been frozen since this was built.
-        live = [p.requires_grad for p in self._trained]
-        trained = list(itertools.compress(self._trained, live))
+        live = [at for at, parameter in enumerate(self._trained) if parameter.requires_grad]
+        trained = [self._trained[at] for at in live]
         if not trained:
             return
         with torch.autocast(loss.device.type, enabled=False):
-            found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
-        gradients = [next(found) if p.requires_grad else torch.zeros_like(p) for p in self._trained]
-        if ranks.count() > 1:
-            shared = ranks.mean(torch.cat([each.reshape(-1) for each in gradients]))
-            gradients = list(shared.split(self._sizes))
-        native = kernels.kernel_for(self, self.native, live, *(p.data_ptr() for p in self._trained))
-        if native is not None:
-            native.step([kernels.array(each) for each in gradients])
-            self.mark_changed()
-            return
+            found = torch.autograd.grad(loss, trained, materialize_grads=True)
         with torch.no_grad():
-            gradient = torch.cat([each.reshape(-1) for each in gradients])
-            norm = torch.linalg.vector_norm(gradient)
-            gradient *= (self._max_grad_norm / (norm + 1e-6)).clamp_(max=1)
-            self.first_moment.lerp_(gradient, 1 - _BETA1)
-            self.second_moment.lerp_(gradient.square_(), 1 - _BETA2)
+            first, second = (
+                [parts[at].view_as(self._trained[at]) for at in live]
+                for parts in (x.split(self._sizes) for x in (self.first_moment, self.second_moment))
+            )
+            gradients = tuple(ranks.mean_of_each(found))
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+            scale = (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
+            gradients = torch._foreach_mul(gradients, scale)
+            torch._foreach_lerp_(first, gradients, 1 - _BETA1)
+            torch._foreach_lerp_(second, torch._foreach_mul(gradients, gradients), 1 - _BETA2)
+            for moment in (*first, *second) if loss.is_cpu else ():
+                # A dead unit's would decay into subnormal floats, which take some CPUs 100 times
+                # as long.
+                moment.copy_(moment.hardshrink(_NEGLIGIBLE))
+
             steps = self.steps.add_(1)
-            spread = (self.second_moment / (1 - _BETA2**steps)).sqrt_().add_(self._eps)
-            change = (self.first_moment / spread).mul_(self.lr / (1 - _BETA1**steps))
-            parts = [
-                part.view_as(p)
-                for part, p in zip(change.split(self._sizes), self._trained, strict=True)
-            ]
-            torch._foreach_sub_(trained, list(itertools.compress(parts, live)))
+            correction = (1 - _BETA2**steps).rsqrt().to(norm.dtype)
+            step_size = (self.lr / (_BETA1**steps - 1)).to(norm.dtype)
+            spreads = torch._foreach_mul(torch._foreach_sqrt(second), correction)
+            changes = torch._foreach_div(first, torch._foreach_add(spreads, self._eps))
+            torch._foreach_add_(trained, torch._foreach_mul(changes, step_size))

@@ -1,38 +1,45 @@
-"""What every learner shares."""
+"""What every learner shares, and the few methods that make one."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlcore import masks, ranks, seeding
+from rlcore import compute, masks, ranks, seeding
 from rlcore.batch import Batch, Sample
-from rlcore.configs import Config, ReplayConfig
-from rlcore.cuda.staging import staging_for
-from rlcore.devices import choose_device
-from rlcore.learners import on_gpu
-from rlcore.learners.adam import Adam
+from rlcore.compute.devices import choose_device
+from rlcore.configs import Config, OfflineConfig, ReplayConfig
+from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.targets import targets_in
-from rlcore.learners.turns import Turn as Turn
-from rlcore.learners.turns import Update as Update
-from rlcore.nest import Nest, map_leaves
+from rlcore.learners.updating import Update as Update
+from rlcore.learners.updating import Updater
+from rlcore.nest import Nest
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.images import Images
-from rlcore.nets.inputs import to_tensors
 from rlcore.nets.networks import Body, Network
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import Prioritized
 from rlcore.replay.options import mask_fields
 from rlcore.spec import Spec
 
+TRANSITIONS = ("obs", "action", "reward", "next_obs", "discount", "weight")
+"""The fields of a sample of replay."""
+
 
 class Learner(nn.Module):
-    """Trains `policy`. Its state dict holds the networks, the optimiser and the normalisers."""
+    """Trains `policy`. Its state dict holds the networks, the optimisers and the normalisers.
+
+    A subclass writes `build` and `step`, and `prepare` if it makes several passes over a batch.
+    """
 
     Config: ClassVar[type[Config]]
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The fields without which a batch is refused."""
+    config: Any
     policy: NetworkPolicy
 
     def __init__(
@@ -50,43 +57,60 @@ class Learner(nn.Module):
         if not isinstance(config, self.Config | None):
             raise TypeError(f"config is {config!r}, expected a {type(self).__name__}.Config")
         self.spec, self.config, self.device = spec, config or self.Config(), choose_device(device)
-        self.own_net, self.updates = net is not None, 0
-        self._shuffling = torch.Generator().manual_seed(seeding.derive(seed, "minibatches"))
+        self.own_net, self.updater = net is not None, Updater()
+        self.in_minibatches = (
+            hasattr(self.config, "epochs") or type(self).prepare is not Learner.prepare
+        )
+        self.generator = torch.Generator().manual_seed(seeding.derive(seed, "minibatches"))
         with seeded_torch(seeding.derive(seed, "weights")):
             self.build(net, seed)
+        if not isinstance(getattr(self, "policy", None), NetworkPolicy):
+            raise TypeError(f"{type(self).__name__} must set self.policy to one of rlcore.policies")
+        self.policy.bf16 = self.config.bf16
         self.to(self.device).eval()
-        self._optimizers = [module for module in self.modules() if isinstance(module, Adam)]
-        # Stock networks act alike in both modes, and switching costs as much as a small layer.
-        self._has_modes = self.own_net or not type(self).__module__.startswith("rlcore.")
+        self.updater.optimizers = Optimizers(self)
 
-    def update(self, batch: Batch) -> Update:
-        """Learn from one batch, without reading any tensor on the host."""
+    def build(self, net: EncoderFactory | None, seed: int | None) -> None:
+        """Make `policy`, the other modules and the optimisers, under a seeded torch generator."""
+        raise NotImplementedError
+
+    def step(self, batch: Batch) -> Update:
+        """One gradient step, on tensors: a sample of replay, or a minibatch of `prepare`'s rows."""
+        raise NotImplementedError
+
+    def prepare(self, batch: Batch) -> Mapping[str, Nest]:
+        """The rows that `epochs` shuffled passes draw their minibatches from, without gradients."""
+        return dict(batch.flatten().items())
+
+    def observe(self, batch: Batch) -> None:
+        """Move the running statistics: before a single step, or after a batch's passes."""
+        if "obs" in batch:
+            self.policy.inputs.update(Batch(obs=batch.obs, shape=batch.shape).flatten().obs)
+
+    def check(self, batch: Batch) -> None:
+        """Raise ValueError for a batch of arrays that it cannot learn from. It is not captured."""
+        fields, policy = vars(batch), self._modules["policy"]
+        assert isinstance(policy, NetworkPolicy)
         if isinstance(batch, Sample) and batch.gamma != self.config.gamma:
             raise ValueError(
                 f"the buffer's gamma is {batch.gamma}, but the learner's is {self.config.gamma}"
             )
-        self._check(batch)
-        self.updates += 1
-        try:
-            turn = self._turn(batch)
-        except ValueError:
-            self.updates -= 1
-            raise
-        if self._has_modes:
-            self.train()
-        try:
-            with torch.enable_grad():
-                if staging := staging_for(self, self.device):
-                    update = on_gpu.update(self, staging, batch, turn)
-                else:
-                    update = self._update(batch, turn)
-        finally:
-            if self._has_modes:
-                self.eval()
-        if ranks.count() > 1 and update.metrics:
-            shared = ranks.mean(torch.stack([value.float() for value in update.metrics.values()]))
-            update.metrics.update(zip(update.metrics, shared, strict=True))
-        return update
+        if missing := [name for name in self.needs if name not in fields]:
+            raise ValueError(f"{type(self).__name__} needs the batch fields {', '.join(missing)}")
+        if self.config.categories and "obs" in fields:
+            policy.inputs.check(batch.obs)
+        if policy.needs_mask and masks.KEY not in fields:
+            raise ValueError(
+                "the policy acts with action masks, but the batch has none; "
+                "build the buffer with **learner.replay_settings(info_masks=True)"
+            )
+
+    @classmethod
+    def learns_from(cls) -> tuple[str, ...]:
+        """What `train` may give it: "rollouts" or "replay", "datasets" and "demonstrations"."""
+        if issubclass(cls.Config, OfflineConfig):
+            return ("datasets",)
+        return ("replay", "datasets") if issubclass(cls.Config, ReplayConfig) else ("rollouts",)
 
     def replay_settings(self, *, info_masks: bool = False) -> dict[str, Any]:
         """The keywords of the `ReplayBuffer` that it trains from.
@@ -100,6 +124,62 @@ class Learner(nn.Module):
             settings["sampler"] = Prioritized(config.alpha, config.beta) if config.alpha else None
         return settings
 
+    def update(self, batch: Batch) -> Update:
+        """Learn from one batch of arrays or tensors."""
+        self.check(batch)
+        policy: Any = self._modules["policy"]
+        if masks.KEY in vars(batch) and not (policy.needs_mask or policy.mask_in_obs):
+            policy.needs_mask = isinstance(self.spec.action_space, spaces.Discrete)
+        if policy.bf16 != self.config.bf16:
+            policy.bf16 = self.config.bf16
+        self.updater.count += 1
+        update = self.updater(self, batch)
+        if ranks.count() > 1 and update.metrics:
+            shared = ranks.mean(torch.stack([value.float() for value in update.metrics.values()]))
+            update.metrics.update(zip(update.metrics, shared, strict=True))
+        return update
+
+    @property
+    def updates(self) -> int:
+        """How many calls of `update` there have been, with any that is under way."""
+        compute.refuse("reads `updates`, which is new at each call, and not `every(n)`")
+        return self.updater.count
+
+    def every(self, period: int) -> bool:
+        """Whether this is one of every `period` updates."""
+        return compute.decide(functools.partial(self.updater.is_multiple, period))
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal numbers from the learner's own stream, the same on every device."""
+        draw = functools.partial(torch.randn, shape, generator=self.generator)
+        return compute.drawn(draw, self.generator, self.device)
+
+    def network(
+        self, outputs: int, net: EncoderFactory | None = None, output_gain: float | None = None
+    ) -> Network:
+        """A network from prepared observations to `outputs` numbers, as the config describes."""
+        return Network(self.body(net), outputs, output_gain)
+
+    def body(self, net: EncoderFactory | None) -> Body:
+        """The encoder and hidden layers that the config describes."""
+        config = self.config
+        images = Images(config.pixel_scale, config.channels, config.categories)
+        return Body(self.spec.observation_space, net, config.hidden, config.activation, images)
+
+    def action_mask(self, batch: Batch, *, successor: bool = False) -> Tensor | None:
+        """The mask of each row's `obs`, or of its `next_obs`, wherever the env gives it."""
+        if self.policy.mask_in_obs:
+            return (batch.next_obs if successor else batch.obs)[masks.KEY]  # type: ignore[no-any-return]
+        return (
+            getattr(batch, masks.NEXT_KEY if successor else masks.KEY)
+            if self.policy.needs_mask
+            else None
+        )
+
+    def scale_lr(self, factor: float) -> None:
+        """Set every optimiser's learning rate to this multiple of its first."""
+        self._optimizers().scale_lr(factor)
+
     def train(self, mode: bool = True) -> Self:
         """Targets stay in eval mode, since dropout in them would only add noise."""
         super().train(mode)
@@ -107,109 +187,42 @@ class Learner(nn.Module):
             target.eval()
         return self
 
-    def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        """Make `policy` and the other modules, under a seeded torch generator."""
-        raise NotImplementedError
-
-    def network(
-        self, outputs: int, net: EncoderFactory | None = None, output_gain: float | None = None
-    ) -> Network:
-        """A network from prepared observations to `outputs` numbers, as the config describes."""
-        return Network(self._body(net), outputs, output_gain)
-
-    def uses_kernels(self) -> bool:
-        """Whether the policy's MLP runs natively."""
-        return self.policy.network.head.is_native()
-
-    def scale_lr(self, factor: float) -> None:
-        """Set every optimiser's learning rate to this multiple of its first."""
-        for optimizer in self._optimizers:
-            optimizer.lr.fill_(optimizer.first_lr * factor)
-
     def get_extra_state(self) -> dict[str, Any]:
-        return {"updates": self.updates, "shuffling": self._shuffling.get_state()}
+        state = {"updates": self.updates, "shuffling": self.generator.get_state()}
+        return state | ({"optimizers": own} if (own := self._optimizers().state_dict()) else {})
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.updates = state["updates"]
-        self._shuffling.set_state(state["shuffling"].cpu())
+        self.updater.count = state["updates"]
+        self.generator.set_state(state["shuffling"].cpu())
+        self._optimizers().load_state_dict(state.get("optimizers", {}))
 
-    def _body(self, net: EncoderFactory | None) -> Body:
-        config = self.config
-        images = Images(config.pixel_scale, config.channels, config.categories)
-        return Body(self.spec.observation_space, net, config.hidden, config.activation, images)
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name != "training" and "updater" in vars(self):
+            self.updater.optimizers = None
 
-    def _choices(self) -> int:
-        if not isinstance(actions := self.spec.action_space, spaces.Discrete):
-            raise ValueError(
-                f"the action space is {actions}; {type(self).__name__} takes a Discrete"
-            )
-        return int(actions.n)
-
-    def _box_size(self, or_else: str = "") -> int:
-        box = self.spec.action_space
-        if not (isinstance(box, spaces.Box) and box.low.dtype.kind == "f" and box.is_bounded()):
-            raise ValueError(
-                f"the action space is {box}; "
-                f"{type(self).__name__} takes {or_else}a bounded float Box"
-            )
-        return box.low.size
-
-    def _check(self, batch: Batch) -> None:
-        policy = self.policy
-        if "obs" in batch:
-            policy.inputs.check(batch.obs)
-        if masks.KEY in batch:
-            discrete = isinstance(self.spec.action_space, spaces.Discrete)
-            policy.needs_mask = discrete and not policy.mask_in_obs
-        elif policy.needs_mask:
-            raise ValueError(
-                "the policy acts with action masks, but the batch has none; "
-                "build the buffer with **learner.replay_settings(info_masks=True)"
-            )
-
-    def _turn(self, batch: Batch) -> Turn:
-        return Turn()
-
-    def _update(self, batch: Batch, turn: Turn) -> Update:
-        raise NotImplementedError
-
-    def _normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._shuffling)
-
-    def _orders(self, count: int) -> Tensor:
-        """[epochs, count]: a shuffle for each."""
-        epochs = range(getattr(self.config, "epochs", 1))
-        return torch.stack([torch.randperm(count, generator=self._shuffling) for _ in epochs])
-
-    def _minibatches(self, rows: Nest, orders: Tensor) -> Iterator[Nest]:
-        for order in orders:
-            for chosen in order.split(self.config.batch_size):
-                yield map_leaves(lambda x, chosen=chosen: x.index_select(0, chosen), rows)
-
-    def _transition_inputs(self, batch: Batch) -> tuple[Nest, Nest]:
-        """A sample's obs and next_obs, prepared once the statistics have taken in the first."""
-        inputs, (obs, next_obs) = self.policy.inputs, self._tensors(batch, "obs", "next_obs")
-        inputs.update(obs)
-        return inputs(obs), inputs(next_obs)
-
-    def _mask(self, batch: Batch, obs: Nest) -> Tensor | None:
-        if self.policy.mask_in_obs:
-            return obs[masks.KEY]  # type: ignore[no-any-return]
-        return self._tensors(batch, masks.KEY)[0] if self.policy.needs_mask else None
-
-    def _next_mask(self, batch: Batch) -> Tensor | None:
-        if self.policy.mask_in_obs:
-            return to_tensors(batch.next_obs[masks.KEY], self.device)  # type: ignore[no-any-return]
-        return self._tensors(batch, masks.NEXT_KEY)[0] if self.policy.needs_mask else None
-
-    def _tensors(self, batch: Batch, *names: str) -> tuple[Any, ...]:
-        if missing := [name for name in names if name not in batch]:
-            raise ValueError(f"{type(self).__name__} needs the batch fields {', '.join(missing)}")
-        return to_tensors(tuple(batch[name] for name in names), self.device)  # type: ignore[no-any-return]
+    def _optimizers(self) -> Optimizers:
+        if self.updater.optimizers is None:
+            self.updater.optimizers = Optimizers(self)
+        return self.updater.optimizers
 
 
-def detached(metrics: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: value.detach() for name, value in metrics.items()}
+def action_count(learner: Learner) -> int:
+    if not isinstance(actions := learner.spec.action_space, spaces.Discrete):
+        raise ValueError(
+            f"the action space is {actions}; {type(learner).__name__} takes a Discrete"
+        )
+    return int(actions.n)
+
+
+def action_size(learner: Learner, or_else: str = "") -> int:
+    box = learner.spec.action_space
+    if not (isinstance(box, spaces.Box) and box.low.dtype.kind == "f" and box.is_bounded()):
+        raise ValueError(
+            f"the action space is {box}; "
+            f"{type(learner).__name__} takes {or_else}a bounded float Box"
+        )
+    return box.low.size
 
 
 @contextlib.contextmanager

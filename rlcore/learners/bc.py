@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from rlcore.compose import Apply, Loss, Plan, Run, Take, Trainee, Updater
 from rlcore.configs import BCConfig
+from rlcore.learners import base
 from rlcore.learners.composed import Composed
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import CategoricalPolicy, DeterministicPolicy
@@ -20,7 +21,7 @@ class BC(Composed):
 
     def compose(self, net: EncoderFactory | None, seed: int | None) -> Plan:
         discrete = isinstance(self.spec.action_space, spaces.Discrete)
-        size = self._choices() if discrete else self._box_size("a Discrete or ")
+        size = base.action_count(self) if discrete else base.action_size(self, "a Discrete or ")
         self.policy = (CategoricalPolicy if discrete else DeterministicPolicy)(
             self.spec, self.network(size, net), normalize=self.config.normalize_obs, seed=seed
         )

@@ -1,6 +1,5 @@
 """A learner made of `rlcore.compose`'s pieces."""
 
-import math
 from collections import defaultdict
 from typing import ClassVar
 
@@ -12,6 +11,7 @@ from rlcore.batch import Batch
 from rlcore.compose import Plan
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
+from rlcore.nest import Nest
 from rlcore.nets.encoders import EncoderFactory
 
 
@@ -48,37 +48,29 @@ class Composed(base.Learner):
             for updater in (trainee.updater for trainee in plan.trainees)
         )
 
-    def _turn(self, batch: Batch) -> base.Turn:
-        return base.Turn(None, self._orders(math.prod(batch.shape)))
+    @classmethod
+    def learns_from(cls) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*super().learns_from(), "datasets"]))
 
-    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
-        plan = self._plan
-        with torch.no_grad():
-            prepared = plan.prepare(self._fields(batch, plan.prepare.fields), self)
-        wanted = dict.fromkeys(name for trainee in plan.trainees for name in trainee.chain.fields)
+    def prepare(self, batch: Batch) -> dict[str, Nest]:
+        prepared = self._plan.prepare(self._fields(batch, self._plan.prepare.fields), self)
+        wanted = dict.fromkeys(name for each in self._plan.trainees for name in each.chain.fields)
         fields = self._fields(batch, [name for name in wanted if name not in prepared])
-        rows = Batch(
-            fields | {name: prepared[name] for name in wanted if name in prepared},
-            shape=batch.shape,
-        ).flatten()
+        fields |= {name: prepared[name] for name in wanted if name in prepared}
+        return dict(Batch(fields, shape=batch.shape).flatten().items())
 
+    def step(self, batch: Batch) -> base.Update:
         metrics: dict[str, list[Tensor]] = defaultdict(list)
-        for minibatch in self._minibatches(dict(rows.items()), turn.drawn):
-            for trainee, optimizer in zip(plan.trainees, self._optimizers, strict=True):
-                values = trainee.chain(minibatch, self)
-                losses = {name: values[name].mean() for name in trainee.loss.weights}
-                optimizer.minimize(
-                    torch.stack(
-                        [w * losses[name] for name, w in trainee.loss.weights.items()]
-                    ).sum()
-                )
-                for name, loss in losses.items():
-                    metrics[name].append(loss.detach())
-        if "obs" in batch:
-            self.policy.inputs.update(
-                *self._tensors(Batch(obs=batch.obs, shape=batch.shape).flatten(), "obs")
-            )
+        for trainee, optimizer in zip(self._plan.trainees, self.optimizers, strict=True):
+            assert isinstance(optimizer, Adam)
+            values, weights = trainee.chain(dict(batch.items()), self), trainee.loss.weights
+            losses = {name: values[name].mean() for name in weights}
+            optimizer.minimize(torch.stack([w * losses[name] for name, w in weights.items()]).sum())
+            for name, loss in losses.items():
+                metrics[name].append(loss)
         return base.Update({name: torch.stack(each).mean() for name, each in metrics.items()})
 
-    def _fields(self, batch: Batch, names: list[str]) -> dict[str, Tensor]:
-        return dict(zip(names, self._tensors(batch, *names), strict=True))
+    def _fields(self, batch: Batch, names: list[str]) -> dict[str, Nest]:
+        if missing := [name for name in names if name not in batch]:
+            raise ValueError(f"{type(self).__name__} needs the batch fields {', '.join(missing)}")
+        return {name: batch[name] for name in names}

@@ -6,14 +6,14 @@ from torch.nn import functional
 
 from rlcore.batch import Batch
 from rlcore.configs import DQNConfig
-from rlcore.learners import base, fused
+from rlcore.learners import base
 from rlcore.learners.adam import Adam
-from rlcore.learners.targets import follow, target_of
+from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nest import Nest
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.ops import categorical_projection
 from rlcore.policies import EpsilonGreedyPolicy
-from rlcore.policies.base import restrict
+from rlcore.policies.distributions import mask_logits
 
 
 class DQN(base.Learner):
@@ -23,12 +23,15 @@ class DQN(base.Learner):
     """
 
     Config = DQNConfig
+    needs = base.TRANSITIONS
     config: DQNConfig
     policy: EpsilonGreedyPolicy
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
         config = self.config
-        network = self.network((self._choices() + config.dueling) * (config.atoms or 1), net)
+        network = self.network(
+            (base.action_count(self) + config.dueling) * (config.atoms or 1), net
+        )
         self.policy = EpsilonGreedyPolicy(
             self.spec,
             network,
@@ -42,33 +45,21 @@ class DQN(base.Learner):
             else None,
         )
         self.target = target_of(network)
-        self.optimizer = Adam(network.parameters(), config.lr, config.max_grad_norm, eps=1e-8)
+        self.optimizer = Adam(network.parameters(), config.lr, config.max_grad_norm)
 
     def action_values(self, obs: Nest) -> Tensor:
         """[B, actions] for raw observations, given as tensors."""
         return self.policy.action_values(self.policy.network(self.policy.inputs(obs)))
 
-    def _turn(self, batch: Batch) -> base.Turn:
-        return base.Turn(self.config.tau > 0 or self.updates % self.config.target_period == 0)
-
-    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
-        update = fused.dqn_update(self, batch) or self._step(batch)
-        if turn.phase:
-            follow(self.target, self.policy.network, self.config.tau or 1.0)
-        return update
-
-    def _step(self, batch: Batch) -> base.Update:
-        config, policy = self.config, self.policy
-        inputs, next_inputs = self._transition_inputs(batch)
-        action, reward, discount, weight = self._tensors(
-            batch, "action", "reward", "discount", "weight"
-        )
+    def step(self, batch: Batch) -> base.Update:
+        config, policy, reward, discount = self.config, self.policy, batch.reward, batch.discount
+        inputs, next_inputs = policy.inputs(batch.obs), policy.inputs(batch.next_obs)
         with torch.no_grad():
             later = self.target(next_inputs)
-            ranking = policy._scores(policy.network(next_inputs) if config.double else later)
-            best = restrict(ranking, self._next_mask(batch)).argmax(1)
+            ranking = policy.scores(policy.network(next_inputs) if config.double else later)
+            best = mask_logits(ranking, self.action_mask(batch, successor=True)).argmax(1)
 
-        output, action = policy.network(inputs), action.long() - policy.start
+        output, action = policy.network(inputs), batch.action.long() - policy.start
         value = _of(policy.action_values(output), action)
         if config.atoms:
             next_probs = _of(policy.log_probs(later), best).exp()
@@ -82,9 +73,11 @@ class DQN(base.Learner):
             target = reward + discount * _of(policy.action_values(later), best)
             errors = functional.huber_loss(value, target.to(value.dtype), reduction="none")
             priorities = (target - value.detach()).abs()
-        loss = (weight * errors).mean()
+        loss = (batch.weight * errors).mean()
         self.optimizer.minimize(loss)
-        return base.Update(base.detached({"loss": loss, "value": value.mean()}), priorities)
+        if config.tau or self.every(config.target_period):
+            polyak_update(self.target, policy.network, config.tau or 1.0)
+        return base.Update({"loss": loss, "value": value.mean()}, priorities)
 
 
 def _of(by_action: Tensor, action: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from rlcore.batch import Batch
 from rlcore.configs import IQLConfig
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
-from rlcore.learners.targets import follow, target_of
+from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nest import Nest
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.networks import Critics
@@ -25,19 +25,22 @@ class IQL(base.Learner):
     """
 
     Config = IQLConfig
+    needs = base.TRANSITIONS
     config: IQLConfig
     policy: CategoricalPolicy | GaussianPolicy
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
         config, discrete = self.config, isinstance(self.spec.action_space, spaces.Discrete)
-        self._size = self._choices() if discrete else self._box_size("a Discrete or ")
+        self._size = (
+            base.action_count(self) if discrete else base.action_size(self, "a Discrete or ")
+        )
         self.policy = (CategoricalPolicy if discrete else GaussianPolicy)(
             self.spec, self.network(self._size, net), normalize=config.normalize_obs, seed=seed
         )
-        self.critics, self.baseline = Critics(self._body(net), self._size), self.network(1, net)
+        self.critics, self.baseline = Critics(self.body(net), self._size), self.network(1, net)
         self.targets = target_of(self.critics)
         self.actor_optimizer, self.critic_optimizer, self.baseline_optimizer = (
-            Adam(module.parameters(), config.lr, config.max_grad_norm, eps=1e-8)
+            Adam(module.parameters(), config.lr, config.max_grad_norm)
             for module in (self.policy, self.critics, self.baseline)
         )
 
@@ -45,38 +48,37 @@ class IQL(base.Learner):
         """[B]: the expectile of the data's action values, for raw observations given as tensors."""
         return self.baseline(self.policy.inputs(obs))[:, 0]  # type: ignore[no-any-return]
 
-    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
-        config, policy = self.config, self.policy
-        inputs, next_inputs = self._transition_inputs(batch)
-        action, reward, discount, weight = self._tensors(
-            batch, "action", "reward", "discount", "weight"
-        )
+    def step(self, batch: Batch) -> base.Update:
+        config, policy, action, weight = self.config, self.policy, batch.action, batch.weight
+        inputs, next_inputs = policy.inputs(batch.obs), policy.inputs(batch.next_obs)
         if isinstance(policy, GaussianPolicy):
-            draw = judged = policy.unit_action(action)
+            draw = valued = policy.unit_action(action)
         else:
             draw = action.long() - policy.start
-            judged = (draw[:, None] == torch.arange(self._size, device=self.device)).float()
+            valued = (draw[:, None] == torch.arange(self._size, device=self.device)).float()
         with torch.no_grad():
-            action_value = self.targets(inputs, judged).amin(0).float()
-            target = reward + discount * self.baseline(next_inputs)[:, 0]
+            action_value = self.targets(inputs, valued).amin(0).float()
+            target = batch.reward + batch.discount * self.baseline(next_inputs)[:, 0]
 
         advantage = action_value - self.baseline(inputs)[:, 0]
-        lean = torch.where(advantage > 0, config.expectile, 1 - config.expectile)
-        value_loss = (weight * lean * advantage.square()).mean()
+        expectile_weight = torch.where(advantage > 0, config.expectile, 1 - config.expectile)
+        value_loss = (weight * expectile_weight * advantage.square()).mean()
         self.baseline_optimizer.minimize(value_loss)
 
-        error = self.critics(inputs, judged) - target
+        error = self.critics(inputs, valued) - target
         critic_loss = (weight * error.square()).mean()
         self.critic_optimizer.minimize(critic_loss)
-        follow(self.targets, self.critics, config.tau)
+        polyak_update(self.targets, self.critics, config.tau)
 
-        favour = (config.advantage_weight * advantage.detach()).exp().clamp(max=_LARGEST_WEIGHT)
-        log_prob, _ = policy.log_prob_and_entropy(policy.network(inputs), draw)
-        actor_loss = -(weight * favour * log_prob).mean()
+        advantage_weight = (
+            (config.advantage_weight * advantage.detach()).exp().clamp(max=_LARGEST_WEIGHT)
+        )
+        log_prob = policy.distribution_from(policy.network(inputs)).log_prob(draw)
+        actor_loss = -(weight * advantage_weight * log_prob).mean()
         self.actor_optimizer.minimize(actor_loss)
         if isinstance(policy, GaussianPolicy):
             # On an axis that the data never varies, the likelihood would grow without end.
             policy.log_std.detach().clamp_(min=_LOG_STD_FLOOR)
 
         losses = {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}
-        return base.Update(base.detached(losses), error.detach().abs().mean(0))
+        return base.Update(losses, error.detach().abs().mean(0))

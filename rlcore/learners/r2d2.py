@@ -1,6 +1,6 @@
 """Recurrent replay DQN (Kapturowski et al., 2019)."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from rlcore.batch import Batch, Sample
 from rlcore.configs import R2D2Config
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
-from rlcore.learners.targets import follow, target_of
+from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nest import Nest, map_leaves
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.recurrent import RecurrentNetwork
@@ -22,7 +22,7 @@ _RESCALING_EPS = 1e-3
 
 
 class Trained(NamedTuple):
-    """The steps of a batch that follow each sequence's burn-in, with time first."""
+    """The steps of a batch that polyak_update each sequence's burn-in, with time first."""
 
     values: Tensor
     target_values: Tensor
@@ -39,12 +39,21 @@ class R2D2(base.Learner):
     """For Discrete actions. `update` takes sequences, and gives one priority for each."""
 
     Config = R2D2Config
+    needs: ClassVar[tuple[str, ...]] = (
+        "obs",
+        "action",
+        "reward",
+        "burn_in",
+        "length",
+        "terminated",
+        "weight",
+    )
     config: R2D2Config
     policy: EpsilonGreedyPolicy
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        config, outputs = self.config, self._choices() + self.config.dueling
-        network = RecurrentNetwork(self._body(net), outputs, config.memory, config.memory_size)
+        config, outputs = self.config, base.action_count(self) + self.config.dueling
+        network = RecurrentNetwork(self.body(net), outputs, config.memory, config.memory_size)
         self.policy = EpsilonGreedyPolicy(
             self.spec,
             network,
@@ -54,7 +63,7 @@ class R2D2(base.Learner):
             spread=config.epsilon_spread or 0,
         )
         self.target = target_of(network)
-        self.optimizer = Adam(network.parameters(), config.lr, config.max_grad_norm, eps=1e-8)
+        self.optimizer = Adam(network.parameters(), config.lr, config.max_grad_norm)
 
     def replay_settings(self, *, info_masks: bool = False) -> dict[str, Any]:
         config, state = self.config, self.policy.initial_state(1)
@@ -69,7 +78,7 @@ class R2D2(base.Learner):
         start = torch.zeros(1, network.state_size, device=self.device)
         return self.policy.action_values(network.unroll(self.policy.inputs(obs), start))[:, 0]
 
-    def _turn(self, batch: Batch) -> base.Turn:
+    def check(self, batch: Batch) -> None:
         config = self.config
         cut = batch._cut if isinstance(batch, Sample) else (1, config.burn_in)
         width = batch.reward.shape[1:] if "length" in batch else None
@@ -79,21 +88,26 @@ class R2D2(base.Learner):
                 f"of {config.burn_in}, from a buffer whose own n_step is 1; "
                 "build it with **learner.replay_settings()"
             )
-        return base.Turn(config.tau > 0 or self.updates % config.target_period == 0)
+        super().check(batch)
 
-    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
+    def observe(self, batch: Batch) -> None:
+        """One real step of each sequence, so that padding is no part of the statistics."""
+        count, length = len(batch), batch.length - batch.burn_in
+        one_each = batch.burn_in + length * torch.arange(count, device=self.device) // count
+        self.policy.inputs.update(at_rows(batch.obs, one_each[None], flat=True))
+
+    def step(self, batch: Batch) -> base.Update:
         config, trained = self.config, self._trained(batch)
-        (weight,) = self._tensors(batch, "weight")
         error = self._errors(trained, config.n_step)
-        loss, metrics = self._loss(batch, trained, error, weight / error.numel())
+        loss, metrics = self._loss(batch, trained, error, batch.weight / error.numel())
         self.optimizer.minimize(loss)
-        if turn.phase:
-            follow(self.target, self.policy.network, config.tau or 1.0)
+        if config.tau or self.every(config.target_period):
+            polyak_update(self.target, self.policy.network, config.tau or 1.0)
 
         size = error.detach().abs()
         priorities = config.eta * size.amax(0) + (1 - config.eta) * size.sum(0) / trained.length
         value = trained.values[0].gather(1, trained.action[0, :, None]).mean()
-        return base.Update(base.detached({"loss": loss, "value": value} | metrics), priorities)
+        return base.Update({"loss": loss, "value": value} | metrics, priorities)
 
     def _loss(
         self, batch: Batch, trained: Trained, error: Tensor, weight: Tensor
@@ -117,20 +131,13 @@ class R2D2(base.Learner):
 
     def _trained(self, batch: Batch) -> Trained:
         config, policy = self.config, self.policy
-        obs, action, reward, burn_in, length, terminated = self._tensors(
-            batch, "obs", "action", "reward", "burn_in", "length", "terminated"
-        )
-        count, length = len(batch), length - burn_in
+        obs, burn_in, count = batch.obs, batch.burn_in, len(batch)
         time = torch.arange(max(config.length + 1, config.burn_in), device=self.device)[:, None]
         rows = burn_in + time[: config.length + 1]
-        # One real step of each sequence, so that padding is no part of the statistics.
-        one_each = burn_in + length * torch.arange(count, device=self.device) // count
-        policy.inputs.update(at_rows(obs, one_each[None], flat=True))
-
         inputs = policy.inputs(at_rows(obs, rows, flat=True))
         network: Any = policy.network
         start = torch.zeros(count, network.state_size, device=self.device)
-        starts = [self._tensors(batch, "state")[0] if "state" in batch else start] * 2
+        starts = [batch.state if "state" in batch else start] * 2
         with torch.no_grad():
             if config.burn_in:
                 early = policy.inputs(at_rows(obs, time[: config.burn_in], flat=True))
@@ -138,32 +145,32 @@ class R2D2(base.Learner):
             target_values = policy.action_values(self.target.unroll(inputs, starts[1]))
         values = policy.action_values(network.unroll(inputs, starts[0]))
 
-        mask = self._sequence_masks(batch, obs)
+        mask = self._sequence_masks(batch)
         return Trained(
             values,
             target_values,
             None if mask is None else masks.allowed(at_rows(mask, rows)),
-            at_rows(action, rows[:-1]).long() - policy.start,
-            at_rows(reward, rows[:-1]),
-            length,
-            terminated,
+            at_rows(batch.action, rows[:-1]).long() - policy.start,
+            at_rows(batch.reward, rows[:-1]),
+            batch.length - burn_in,
+            batch.terminated,
             rows[:-1],
         )
 
-    def _sequence_masks(self, batch: Batch, obs: Nest) -> Tensor | None:
+    def _sequence_masks(self, batch: Batch) -> Tensor | None:
         """[B, L + 1, actions], as the observations are."""
-        mask = self._mask(batch, obs)
+        mask = self.action_mask(batch)
         if mask is None or self.policy.mask_in_obs:
             return mask
-        return torch.cat([mask[:, :1], *self._tensors(batch, masks.NEXT_KEY)], 1)
+        return torch.cat([mask[:, :1], batch[masks.NEXT_KEY]], 1)
 
 
 def at_rows(sequences: Nest, rows: Tensor, *, flat: bool = False) -> Nest:
     """From leaves [B, L, ...], those `rows` [T, B] as [T, B, ...], or `flat` as [T * B, ...]."""
 
     def select(leaf: Tensor) -> Tensor:
-        index = rows + leaf.shape[1] * torch.arange(len(leaf), device=leaf.device)
-        chosen = leaf.flatten(0, 1).index_select(0, index.flatten())
-        return chosen if flat else chosen.view(*index.shape, *leaf.shape[2:])
+        index = rows.expand(-1, len(leaf)).view(-1, len(leaf), *[1] * (leaf.dim() - 2))
+        chosen = leaf.transpose(0, 1).gather(0, index.expand(-1, -1, *leaf.shape[2:]))
+        return chosen.flatten(0, 1) if flat else chosen
 
     return map_leaves(select, sequences)

@@ -10,7 +10,7 @@ from rlcore.batch import Batch
 from rlcore.configs import R2D3Config
 from rlcore.learners.r2d2 import R2D2, Trained, at_rows
 from rlcore.ops import margin_loss
-from rlcore.policies.base import FORBIDDEN
+from rlcore.policies.distributions import MASKED_LOGIT
 from rlcore.replay import Field
 
 
@@ -18,7 +18,12 @@ class R2D3(R2D2):
     """Its sequences have the field `is_expert`, and usually come from a `Mix` of two buffers."""
 
     Config = R2D3Config
+    needs = (*R2D2.needs, "is_expert")
     config: R2D3Config
+
+    @classmethod
+    def learns_from(cls) -> tuple[str, ...]:
+        return (*super().learns_from(), "demonstrations")
 
     def replay_settings(self, *, info_masks: bool = False) -> dict[str, Any]:
         settings = super().replay_settings(info_masks=info_masks)
@@ -29,12 +34,11 @@ class R2D3(R2D2):
         self, batch: Batch, trained: Trained, error: Tensor, weight: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         config, values = self.config, trained.values[:-1]
-        (is_expert,) = self._tensors(batch, "is_expert")
         real = trained.rows - trained.rows[0] < trained.length
-        expert = at_rows(is_expert, trained.rows).bool() & real
+        expert = at_rows(batch.is_expert, trained.rows).bool() & real
         if trained.allowed is not None:
             rivals = trained.allowed[:-1].scatter(2, trained.action[..., None], True)
-            values = values.masked_fill(~rivals, FORBIDDEN)
+            values = values.masked_fill(~rivals, MASKED_LOGIT)
         shortfall = margin_loss(values, trained.action, expert, margin=config.margin)
         squares = [p.square().sum() for p in self.policy.parameters()]
         terms = {

@@ -20,7 +20,7 @@ def targets_in(module: nn.Module) -> list[nn.Module]:
 
 
 @torch.no_grad()
-def follow(target: nn.Module, network: nn.Module, tau: float = 1.0) -> None:
+def polyak_update(target: nn.Module, network: nn.Module, tau: float = 1.0) -> None:
     """Move the target's weights the share `tau` of the way. Buffers are copied."""
     torch._foreach_lerp_([*target.parameters()], [*network.parameters()], tau)
     for lagging, current in zip(target.buffers(), network.buffers(), strict=True):

@@ -7,7 +7,7 @@ from rlcore.batch import Batch
 from rlcore.configs import TD3Config
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
-from rlcore.learners.targets import follow, target_of
+from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nest import Nest
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.networks import Critics
@@ -18,11 +18,12 @@ class TD3(base.Learner):
     """For a bounded Box. `update` takes a sample of replay; its priorities are |TD error|."""
 
     Config = TD3Config
+    needs = base.TRANSITIONS
     config: TD3Config
     policy: DeterministicPolicy
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        config, size = self.config, self._box_size()
+        config, size = self.config, base.action_size(self)
         self.policy = DeterministicPolicy(
             self.spec,
             self.network(size, net),
@@ -38,21 +39,19 @@ class TD3(base.Learner):
 
     def _build_critics(self, net: EncoderFactory | None, size: int) -> None:
         config, actor, self._size = self.config, self.policy.network, size
-        self.critics = Critics(self._body(net), size)
+        self.critics = Critics(self.body(net), size)
         self.targets, self.actor_target = target_of(self.critics), target_of(actor)
         self.actor_optimizer, self.critic_optimizer = (
-            Adam(module.parameters(), config.lr, config.max_grad_norm, eps=1e-8)
+            Adam(module.parameters(), config.lr, config.max_grad_norm)
             for module in (actor, self.critics)
         )
 
-    def _turn(self, batch: Batch) -> base.Turn:
-        phase = "actor" if self.updates % self.config.policy_delay == 0 else "critics"
-        return base.Turn(phase, self._normal(len(batch), self._size))
-
-    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
-        inputs, next_inputs = self._transition_inputs(batch)
-        action, weight = self._tensors(batch, "action", "weight")
-        return self._step(batch, turn, inputs, next_inputs, self.policy.unit_action(action), weight)
+    def step(self, batch: Batch) -> base.Update:
+        policy = self.policy
+        inputs, next_inputs = policy.inputs(batch.obs), policy.inputs(batch.next_obs)
+        return self._step(
+            batch, inputs, next_inputs, policy.unit_action(batch.action), batch.weight
+        )
 
     def _chosen(self, unit: Tensor) -> Tensor:
         """What the critics judge, from an actor's choice in [-1, 1]."""
@@ -61,28 +60,27 @@ class TD3(base.Learner):
     def _step(
         self,
         batch: Batch,
-        turn: base.Turn,
         inputs: Nest,
         next_inputs: Nest,
         action: Tensor,
         weight: Tensor,
     ) -> base.Update:
         config, actor = self.config, self.policy.network
-        reward, discount = self._tensors(batch, "reward", "discount")
         with torch.no_grad():
-            noise = (config.target_noise * turn.drawn).clamp(-config.noise_clip, config.noise_clip)
+            noise = config.target_noise * self.normal(len(batch), self._size)
+            noise = noise.clamp(-config.noise_clip, config.noise_clip)
             next_action = self._chosen((self.actor_target(next_inputs).tanh() + noise).clamp(-1, 1))
-            target = reward + discount * self.targets(next_inputs, next_action).amin(0)
+            target = batch.reward + batch.discount * self.targets(next_inputs, next_action).amin(0)
 
         error = self.critics(inputs, action) - target
         metrics = {"critic_loss": (weight * error.square()).mean()}
         self.critic_optimizer.minimize(metrics["critic_loss"])
 
-        if turn.phase == "actor":
+        if self.every(config.policy_delay):
             chosen = self._chosen(actor(inputs).tanh())
-            value = self.critics(inputs, chosen, train_weights=False)[0]
+            value = self.critics(inputs, chosen)[0]
             metrics["actor_loss"] = -(value * (weight > 0)).mean()
             self.actor_optimizer.minimize(metrics["actor_loss"])
-            follow(self.targets, self.critics, config.tau)
-            follow(self.actor_target, actor, config.tau)
-        return base.Update(base.detached(metrics), error.detach().abs().mean(0))
+            polyak_update(self.targets, self.critics, config.tau)
+            polyak_update(self.actor_target, actor, config.tau)
+        return base.Update(metrics, error.detach().abs().mean(0))

@@ -33,7 +33,7 @@ class TD3VAE(TD3):
     usual_error: Tensor
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        config, body, actions = self.config, self._body(net), self._box_size()
+        config, body, actions = self.config, self.body(net), base.action_size(self)
         size = config.latent_size or 2 * actions
         self.flatten = StockEncoder(body.space, body.images, convolve=False)
         self.policy = policy = LatentPolicy(
@@ -48,8 +48,9 @@ class TD3VAE(TD3):
         self.encoder = MLP((policy.context_size + actions, *body.hidden, 2 * size), body.activation)
         self.register_buffer("usual_error", torch.zeros(()))
         self._build_critics(net, size)
+        self._any_for_td3 = True
         vae = torch.nn.ModuleList([self.encoder, policy.context, policy.decoder])
-        self.vae_optimizer = Adam(vae.parameters(), config.vae_lr, config.max_grad_norm, eps=1e-8)
+        self.vae_optimizer = Adam(vae.parameters(), config.vae_lr, config.max_grad_norm)
 
     def replay_settings(self, *, info_masks: bool = False) -> dict[str, Any]:
         settings = super().replay_settings(info_masks=info_masks)
@@ -60,32 +61,29 @@ class TD3VAE(TD3):
         inputs, unit = self.policy.inputs(obs), self.policy.unit_action(action)
         return self.critics(inputs, self._encode(self.policy.context(inputs), unit)[0])  # type: ignore[no-any-return]
 
-    def _turn(self, batch: Batch) -> base.Turn:
+    def update(self, batch: Batch) -> base.Update:
         tagged = batch.warm_up if "warm_up" in batch else None
         (any_for_td3,) = ranks.anywhere(not (isinstance(tagged, np.ndarray) and tagged.all()))
-        turn = super()._turn(batch)
-        drawn = turn.drawn, self._normal(len(batch), self._size)
-        return base.Turn(turn.phase if any_for_td3 else "vae", drawn)
+        if any_for_td3 != self._any_for_td3:
+            self._any_for_td3 = any_for_td3
+        return super().update(batch)
 
-    def _update(self, batch: Batch, turn: base.Turn) -> base.Update:
-        config, policy = self.config, self.policy
-        inputs, next_inputs = self._transition_inputs(batch)
-        action, weight = self._tensors(batch, "action", "weight")
-        action, change = (
-            policy.unit_action(action),
-            self.flatten(next_inputs) - self.flatten(inputs),
-        )
-        metrics = self._step_vae(inputs, action, change, weight, turn.drawn[1])
+    def step(self, batch: Batch) -> base.Update:
+        config, policy, weight = self.config, self.policy, batch.weight
+        inputs, next_inputs = policy.inputs(batch.obs), policy.inputs(batch.next_obs)
+        action = policy.unit_action(batch.action)
+        change = self.flatten(next_inputs) - self.flatten(inputs)
+        metrics = self._step_vae(inputs, action, change, weight)
 
         with torch.no_grad():
             context = policy.context(inputs)
             latent = self._encode(context, action)[0].float()
             fresh_error = self._error(context, latent, action, change)
             self._track(latent, fresh_error)
-            if turn.phase == "vae":
+            if not self._any_for_td3:
                 return base.Update(metrics, fresh_error)
             if "latent" in batch:
-                (stored,) = self._tensors(batch, "latent")
+                stored = batch.latent
                 error = self._error(context, stored, action, change)
                 stale = error > config.reencode_factor * self.usual_error
                 latent = torch.where(stale[:, None], latent, stored)
@@ -93,9 +91,8 @@ class TD3VAE(TD3):
 
         tagged = torch.zeros_like(weight, dtype=torch.bool)
         if "warm_up" in batch:
-            tagged = self._tensors(batch, "warm_up")[0].bool()
-        turn, weight = base.Turn(turn.phase, turn.drawn[0]), weight.masked_fill(tagged, 0)
-        td3 = self._step(batch, turn, inputs, next_inputs, latent, weight)
+            tagged = batch.warm_up.bool()
+        td3 = self._step(batch, inputs, next_inputs, latent, weight.masked_fill(tagged, 0))
         assert td3.priorities is not None
         return base.Update(metrics | td3.metrics, torch.where(tagged, fresh_error, td3.priorities))
 
@@ -118,18 +115,18 @@ class TD3VAE(TD3):
         return in_action + self.config.dynamics_weight * in_change
 
     def _step_vae(
-        self, inputs: Nest, action: Tensor, change: Tensor, weight: Tensor, noise: Tensor
+        self, inputs: Nest, action: Tensor, change: Tensor, weight: Tensor
     ) -> dict[str, Tensor]:
         config, context = self.config, self.policy.context(inputs)
         mean, log_std = self._encode(context, action)
         std = log_std.exp()
         divergence = (0.5 * (mean.square() + std.square() - 1) - log_std).sum(1)
-        errors = self._errors(context, mean + std * noise, action, change)
+        errors = self._errors(context, mean + std * self.normal(*std.shape), action, change)
         action_loss, dynamics_loss, kl = ((weight * each).mean() for each in (*errors, divergence))
         self.vae_optimizer.minimize(
             action_loss + config.dynamics_weight * dynamics_loss + config.kl_weight * kl
         )
-        return base.detached({"action_loss": action_loss, "dynamics_loss": dynamics_loss, "kl": kl})
+        return {"action_loss": action_loss, "dynamics_loss": dynamics_loss, "kl": kl}
 
     def _track(self, latent: Tensor, error: Tensor) -> None:
         ordered, tail = latent.sort(0).values, int(_TAIL * len(latent))

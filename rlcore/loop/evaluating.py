@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from rlcore import checks, seeding
+from rlcore.compute.devices import to_tensors
 from rlcore.envs import Pool
 from rlcore.loop.context import Context, OfflineContext
 from rlcore.loop.metrics import Metric
 from rlcore.loop.together import evaluate_together
 from rlcore.nest import Nest
-from rlcore.nets.inputs import to_tensors
 from rlcore.policies import NetworkPolicy
 
 _SHORTEST_GAP, _LONGEST_GAP, _GAP_DIVISOR = 2000, 50_000, 5

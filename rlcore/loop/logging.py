@@ -32,6 +32,7 @@ class Log:
     Args:
         steps: The length of the run, for the progress bar.
         title: The first line shown.
+        status: Gives a further line, which is shown whenever it has changed.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Log:
         *,
         steps: int | None = None,
         title: str = "",
+        status: Callable[[], str] = str,
         quiet: bool = False,
         tensorboard: bool = False,
     ) -> None:
@@ -48,6 +50,7 @@ class Log:
         self.history: list[Record] = []
         self._folder = None if folder is None else Path(folder).resolve()
         self._display, self._title, self._tensorboard = Display(steps, quiet), title, tensorboard
+        self._status, self._status_shown = status, ""
         self._sinks: list[Callable[[Record], None]] = []
         self._returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._unread: list[tuple[int, dict[str, torch.Tensor]]] = []
@@ -133,6 +136,9 @@ class Log:
 
     def _look(self, ctx: Context) -> None:
         self._read_metrics()
+        if (status := self._status()) != self._status_shown:
+            self._display.say(status)
+            self._status_shown = status
         self._next_look = time.monotonic() + _LOOK_SECONDS
         record: Record = {"steps": ctx.steps, "updates": ctx.updates, "seconds": ctx.seconds}
         record |= {f"{part}_seconds": seconds for part, seconds in ctx.seconds_in.items()}

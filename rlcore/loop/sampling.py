@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlcore.batch import Sample
-from rlcore.cuda.staging import staging_for
+from rlcore.compute.cuda.staging import staging_for
 from rlcore.learners import Learner
 from rlcore.replay import Mix, ReplayBuffer
 

@@ -33,10 +33,6 @@ class StockEncoder(nn.Module):
         self._coders = [coder(leaf) for leaf in leaves(leaf_spaces(space))]
         self.coders = nn.ModuleList(coder for coder in self._coders if coder is not None)
 
-    @property
-    def learns(self) -> bool:
-        return next(self.parameters(), None) is not None
-
     def forward(self, inputs: Nest) -> Tensor:
         parts = [
             _rows(leaf).float() if coder is None else coder(leaf)
@@ -63,6 +59,12 @@ class _OneHot(nn.Module):
         return coded.scatter_(1, _rows(values) + self.offsets, 1.0)
 
 
+class _Convolutions(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        # The layout that oneDNN and cuDNN work in.
+        return super().forward(input.contiguous(memory_format=torch.channels_last))  # type: ignore[no-any-return, no-untyped-call]
+
+
 def _cnn(shape: tuple[int, ...]) -> nn.Module | None:
     depth, layers = shape[0], list[nn.Module]()
     fitting = (plan for side, plan in _CONVOLUTIONS.items() if min(shape[1:]) >= side)
@@ -71,7 +73,7 @@ def _cnn(shape: tuple[int, ...]) -> nn.Module | None:
         padding = 1 if (kernel, stride) == (3, 2) else 0
         layers += [nn.Conv2d(depth, filters, kernel, stride, padding), nn.ReLU()]
         depth = filters
-    return nn.Sequential(*layers, nn.Flatten()) if layers else None
+    return _Convolutions(*layers, nn.Flatten()) if layers else None
 
 
 def _rows(leaf: Tensor) -> Tensor:

@@ -52,10 +52,6 @@ class ImageReader(nn.Module):
         offsets = torch.tensor(sizes.cumsum() - sizes)[:, None, None]
         self.register_buffer("offsets", offsets, persistent=False)
 
-    @property
-    def only_scales(self) -> bool:
-        return not (self._last or self._images.categories)
-
     def forward(self, leaf: Tensor) -> Tensor:
         image = (leaf.movedim(-1, -3) if self._last else leaf).reshape(-1, *self._raw)
         if not self._images.categories:

@@ -3,28 +3,13 @@
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlcore import _core, kernels
 from rlcore.nest import Nest, leaves, map_leaves
 from rlcore.nets.images import ImageReader, Images, is_image
 from rlcore.nets.normalizer import Normalizer
 from rlcore.spec import Space, leaf_spaces
-
-
-def to_tensors(nest: Nest, device: torch.device) -> Nest:
-    """Arrays as tensors on `device`, sharing memory where torch can."""
-
-    def convert(leaf: Any) -> Tensor:
-        if not isinstance(leaf, Tensor):
-            leaf = np.asarray(leaf)
-            shareable = leaf.flags.c_contiguous and leaf.flags.writeable
-            leaf = torch.from_numpy(leaf if shareable else leaf.copy())
-        return leaf.to(device)  # type: ignore[no-any-return]
-
-    return map_leaves(convert, nest)
 
 
 class Inputs(nn.Module):
@@ -43,7 +28,9 @@ class Inputs(nn.Module):
             numbers = isinstance(leaf, spaces.Box) and leaf.dtype != np.bool_
             return Normalizer(leaf.shape or ()) if normalize and numbers else None
 
-        self.spaces, self._images = leaf_spaces(space), images
+        self.spaces = leaf_spaces(space)
+        self.checks_on_host = bool(images.categories)
+        """Whether `check` has anything to do."""
         self._readers = found = [reader(leaf) for leaf in leaves(self.spaces)]
         self.normalizers = nn.ModuleList(r for r in found if isinstance(r, Normalizer))
         self.image_readers = nn.ModuleList(r for r in found if isinstance(r, ImageReader))
@@ -60,23 +47,12 @@ class Inputs(nn.Module):
 
     def check(self, obs: Nest) -> None:
         """What `forward` cannot see without reading a tensor on the host, for arrays."""
-        if self._images.categories:
+        if self.checks_on_host:
             self._each(ImageReader, ImageReader.check, obs)
 
     def update(self, obs: Nest) -> None:
         """Move the statistics towards raw observations shaped [B, ...]."""
         self._each(Normalizer, Normalizer.update, obs)
-
-    def native(self) -> _core.Scaler:
-        """The same for the kernels, which take one array of floats or of channels-first pixels."""
-        if not isinstance(space := self.spaces, spaces.Box):
-            raise kernels.UnsuitedError
-        (reader,) = self._readers
-        if isinstance(reader, ImageReader) and reader.only_scales:
-            return _core.Scaler(space.low.size, (), self._images.pixel_scale)
-        if isinstance(reader, ImageReader) or space.dtype not in (np.float32, np.float64):
-            raise kernels.UnsuitedError
-        return _core.Scaler(space.low.size, ()) if reader is None else reader.native()
 
     def _each(self, kind: type, method: Any, obs: Nest) -> None:
         readers = iter(self._readers)

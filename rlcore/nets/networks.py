@@ -1,15 +1,13 @@
 """Encoders joined to the layers that follow them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rlcore import _core, kernels
 from rlcore.configs import Activation
 from rlcore.nest import Nest
-from rlcore.nets.encoders import EncoderFactory, StockEncoder, build_encoder
+from rlcore.nets.encoders import EncoderFactory, build_encoder
 from rlcore.nets.images import Images
 from rlcore.nets.mlp import MLP, Ensemble
 from rlcore.spec import Space
@@ -37,11 +35,6 @@ class Network(nn.Module):
         self.images, (self.encoder, features) = body.images, body.encoder()
         self.head = MLP((features, *body.hidden, outputs), body.activation, output_gain)
 
-    def native(self) -> _core.Net:
-        if not _is_fixed(self.encoder) or type(self.head) is not MLP:
-            raise kernels.UnsuitedError
-        return self.head.native()
-
     def forward(self, inputs: Nest) -> Tensor:
         return through(self.head, self.encoder(inputs))
 
@@ -54,27 +47,16 @@ class Critics(nn.Module):
         self.encoder, features = body.encoder()
         self.heads = Ensemble(2, (features + action_size, *body.hidden, 1), body.activation)
 
-    def native(self) -> list[_core.Net]:
-        if not _is_fixed(self.encoder) or type(self.heads) is not Ensemble:
-            raise kernels.UnsuitedError
-        members: list[Any] = list(self.heads.members)
-        return [member.native() for member in members]
-
-    def forward(self, inputs: Nest, action: Tensor, *, train_weights: bool = True) -> Tensor:
+    def forward(self, inputs: Nest, action: Tensor) -> Tensor:
         joined = torch.cat([self.encoder(inputs), action], 1)
-        return through(self.heads, joined, train_weights=train_weights).squeeze(2)
+        return through(self.heads, joined).squeeze(2)
 
 
 def in_dtype_of(module: nn.Module, features: Tensor) -> Tensor:
     return features.to(next(module.parameters()).dtype)
 
 
-def through(module: nn.Module, features: Tensor, **options: bool) -> Tensor:
+def through(module: nn.Module, features: Tensor) -> Tensor:
     """In and out in the weights' dtype, so that under autocast the losses keep their precision."""
     features = in_dtype_of(module, features)
-    return module(features, **options).to(features.dtype)  # type: ignore[no-any-return]
-
-
-def _is_fixed(encoder: nn.Module) -> bool:
-    """The kernels have no place for an encoder that learns."""
-    return type(encoder) is StockEncoder and not encoder.learns
+    return module(features).to(features.dtype)  # type: ignore[no-any-return]

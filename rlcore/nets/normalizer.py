@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from rlcore import _core, kernels, ranks
+from rlcore import ranks
 
 _VARIANCE_FLOOR = 1e-8
 _CLIP = 10.0
-_MANY = 2048
 
 
 class Normalizer(nn.Module):
@@ -33,42 +32,16 @@ class Normalizer(nn.Module):
 
     def clipped(self, batch: Tensor) -> Tensor:
         """Values [B, *shape], standardised and kept within 10 deviations, as float32."""
-        # torch broadcasts slowly over a short last axis, but is the quicker to start.
-        if kernels.usable() and batch.numel() > _MANY and not batch.requires_grad:
-            suits = kernels.is_plain(batch) and batch.shape[1:] == self.shift.shape
-            if suits and (native := kernels.kernel_for(self, self.native)):
-                prepared = torch.empty(batch.shape, dtype=torch.float32, device="cpu")
-                native.prepare(kernels.array(batch), prepared.numpy())
-                return prepared
         return self(batch).float().clamp(-_CLIP, _CLIP)  # type: ignore[no-any-return]
 
     def restore(self, x: Tensor) -> Tensor:
         """The inverse of calling it."""
         return torch.addcmul(self.shift, x, self.scale)
 
-    def native(self) -> _core.Scaler:
-        """The kernels' view of the statistics."""
-        wide = (
-            kernels.view(each, torch.float64) for each in (self.count, self.mean, self.variance)
-        )
-        return _core.Scaler(
-            self.shift.numel(), (*wide, kernels.view(self.shift), kernels.view(self.scale))
-        )
-
     @torch.no_grad()
     def update(self, batch: Tensor) -> None:
         """Take in values shaped [B, *shape]."""
         if len(batch) == 0:
-            return
-        plain = kernels.is_plain(batch) or kernels.is_plain(batch, torch.float64)
-        if (
-            plain
-            and ranks.count() == 1
-            and batch.shape[1:] == self.shift.shape
-            and (native := kernels.kernel_for(self, self.native))
-        ):
-            native.update(kernels.array(batch))
-            torch.autograd.graph.increment_version([self.shift, self.scale])
             return
         # An infinite observation is within some spaces, and would spoil the statistics for good.
         batch = torch.where(batch.isfinite(), batch, self.shift).to(self.mean.dtype)

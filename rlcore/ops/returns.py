@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from rlcore import _core, kernels
-
 
 def gae(
     reward: Tensor,
@@ -21,13 +19,7 @@ def gae(
     `next_value` is that of the true successor. Termination drops it, and either kind of end stops
     the trace. The value target is A + value.
     """
-    terminated, numbers = terminated.bool(), (reward, value, next_value)
-    if _suit_the_kernel(numbers, (terminated, truncated.bool())):
-        arrays = [
-            kernels.array(each).reshape(len(each), -1)
-            for each in (*numbers, terminated, truncated.bool())
-        ]
-        return torch.from_numpy(_core.gae(*arrays, gamma, gamma * lam).reshape(reward.shape))
+    terminated = terminated.bool()
     delta = reward + gamma * next_value.masked_fill(terminated, 0) - value
     carry = torch.full_like(delta, gamma * lam).masked_fill(terminated | truncated.bool(), 0)
     return _trace(delta, carry)
@@ -79,18 +71,11 @@ def discounted_returns(
 
 
 def _trace(delta: Tensor, carry: Tensor) -> Tensor:
-    """x[t] = delta[t] + carry[t] x[t+1]."""
-    sums = [delta[-1]]
-    for delta_t, carry_t in zip(delta.unbind()[-2::-1], carry.unbind()[-2::-1], strict=True):
-        sums.append(torch.addcmul(delta_t, carry_t, sums[-1]))
-    return torch.stack(sums[::-1])
-
-
-def _suit_the_kernel(numbers: tuple[Tensor, ...], flags: tuple[Tensor, ...]) -> bool:
-    shape = numbers[0].shape
-    return (
-        kernels.usable()
-        and all(kernels.is_plain(each) and not each.requires_grad for each in numbers)
-        and all(kernels.is_plain(each, torch.bool) for each in flags)
-        and all(each.shape == shape and each.numel() > 0 for each in (*numbers, *flags))
-    )
+    """x[t] = delta[t] + carry[t] x[t+1], by doubling how far ahead each row has summed."""
+    span = 1
+    while span < len(delta):
+        summed = torch.addcmul(delta[:-span], carry[:-span], delta[span:])
+        delta = torch.cat([summed, delta[-span:]])
+        carry = torch.cat([carry[:-span] * carry[span:], carry[-span:]])
+        span *= 2
+    return delta

@@ -2,14 +2,18 @@
 
 from rlcore.policies.base import NetworkPolicy
 from rlcore.policies.deterministic import DeterministicPolicy
+from rlcore.policies.distributions import Categorical, Gaussian, SquashedGaussian
 from rlcore.policies.greedy import EpsilonGreedyPolicy
 from rlcore.policies.stochastic import CategoricalPolicy, GaussianPolicy, SquashedGaussianPolicy
 
 __all__ = [
+    "Categorical",
     "CategoricalPolicy",
     "DeterministicPolicy",
     "EpsilonGreedyPolicy",
+    "Gaussian",
     "GaussianPolicy",
     "NetworkPolicy",
+    "SquashedGaussian",
     "SquashedGaussianPolicy",
 ]

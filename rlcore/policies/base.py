@@ -5,16 +5,19 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import torch
 from gymnasium import spaces
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlcore import _core, kernels, masks, seeding
-from rlcore.cuda.staging import staging_for
+from rlcore import _core, compute, masks, seeding
+from rlcore.acting_site import UNTRACED, Site
+from rlcore.compute.cuda.staging import staging_for
+from rlcore.compute.devices import to_tensors
 from rlcore.nest import Nest, leaves, map_leaves
-from rlcore.nets.inputs import Inputs, to_tensors
+from rlcore.nets.inputs import Inputs
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
+from rlcore.policies.distributions import mask_logits
 from rlcore.policies.exporting import export
+from rlcore.policies.native import wire
 from rlcore.spec import Space, Spec
 
 if TYPE_CHECKING:
@@ -23,16 +26,7 @@ if TYPE_CHECKING:
 Choice: TypeAlias = tuple[Nest, Nest, dict[str, Nest]]
 """Actions in the env's units, the next state, and extras."""
 
-
-Head: TypeAlias = tuple[_core.Head, int, int, tuple[NDArray[Any], ...]]
-"""For the native loop: the kind, the number or size of actions, the first choice, any arrays."""
-
-FORBIDDEN = -1e30
-"""The score of a masked action. Unlike infinity, its product with a probability of 0 is 0."""
-
-
-def restrict(scores: Tensor, mask: Tensor | None) -> Tensor:
-    return scores if mask is None else scores.masked_fill(~masks.allowed(mask), FORBIDDEN)
+_ROWS = (slice(1),)
 
 
 class NetworkPolicy(nn.Module):
@@ -54,6 +48,10 @@ class NetworkPolicy(nn.Module):
         self.mask_in_obs = masks.in_observation(spec)
         self.needs_mask = False
         """It was trained with masks from the info, so its scores of masked actions mean nothing."""
+        self.bf16 = False
+        """It acts at the precision of a learner whose config has `bf16`."""
+        self.acting = compute.OnCpu(NetworkPolicy._choose, acting=True)
+        self._calls = compute.OnCpu(NetworkPolicy._choose)
 
     @property
     def device(self) -> torch.device:
@@ -63,8 +61,12 @@ class NetworkPolicy(nn.Module):
         """In the env's units."""
         raise NotImplementedError
 
-    def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
-        """What `act` returns when exploring."""
+    def draws_per_step(self) -> tuple[int, int]:
+        """How many uniform and how many normal numbers `explore` takes for each env."""
+        raise NotImplementedError
+
+    def explore(self, output: Tensor, draws: Tensor, ids: Tensor, state: Tensor | None) -> Choice:
+        """What `act` returns when exploring, as tensors. `draws` has the uniform numbers first."""
         raise NotImplementedError
 
     def forward(self, obs: Nest, mask: Any = None) -> Any:
@@ -77,11 +79,14 @@ class NetworkPolicy(nn.Module):
         if mask is None and self.needs_mask:
             raise ValueError("the policy was trained with action masks; call policy(obs, mask)")
         if isinstance(next(leaves(obs)), Tensor):
-            return self._best_for(obs, mask)
-        with torch.no_grad():
-            arrays = map_leaves(lambda _, leaf: np.asarray(leaf), self.inputs.spaces, obs)
-            self.inputs.check(arrays)
-            return self._best_for(to_tensors(arrays, self.device), mask).numpy(force=True)[()]
+            given, leading = self._as_rows(obs, to_tensors(mask, self.device))
+            action = self._choose(given)[0]
+            return action.reshape((*leading, *action.shape[1:]))
+        arrays = map_leaves(lambda _, leaf: np.asarray(leaf), self.inputs.spaces, obs)
+        self.inputs.check(arrays)
+        given, leading = self._as_rows(arrays, None if mask is None else np.asarray(mask))
+        action = self._run(self._calls, given)[0]
+        return action.reshape((*leading, *action.shape[1:]))[()]
 
     def initial_state(self, n: int) -> Nest:
         if not isinstance(self.network, RecurrentNetwork):
@@ -89,23 +94,36 @@ class NetworkPolicy(nn.Module):
         return np.zeros((n, self.network.state_size), np.float32)
 
     def act(self, step: "Step", state: Nest, *, explore: bool) -> Choice:
+        # Only for all the envs at once: the other sizes of batch are too many to trace.
+        return self.act_on(step, state, explore, trace=len(step.ids) == self.spec.num_envs)
+
+    def act_on(self, step: "Step", state: Nest, explore: bool, *, trace: bool) -> Choice:
         self.inputs.check(step.obs)
-        given = {"obs": step.obs, "state": state} if self.recurrent else {"obs": step.obs}
-        if masks.KEY in step.info and isinstance(self.spec.action_space, spaces.Discrete):
-            given["mask"] = step.info[masks.KEY]
-            self.needs_mask |= explore and not self.mask_in_obs
-        elif self.needs_mask:
-            raise ValueError(
-                "the policy was trained with action masks, but has none: the env must give one in "
-                "its info, and a pool of your own needs info_keys=['action_mask']"
-            )
-        with torch.inference_mode():
-            output, memory = self.read(**self._upload(given))
-            if explore:
-                action, state, extras = self.explore(output, step.ids, state)
-            else:
-                action, extras = self._download(self.best_action(output)), {}
-            return action, state if memory is None else self._download(memory), extras
+        given = self._given(step.obs, step.info.get(masks.KEY), state, step.ids, explore)
+        if explore:
+            given["draws"] = self.noise.draw(step.ids, *self.draws_per_step())
+        return self._run(self.acting, given, trace)
+
+    def native(self, site: Site, state: Nest, explore: bool) -> Any:
+        """For a collector's loop: this policy with no Python in it, None, or else UNTRACED."""
+        if type(self).act is not NetworkPolicy.act or "act" in vars(self):
+            return None
+        if self.inputs.checks_on_host or not isinstance(state, np.ndarray | None):
+            return None
+        given = self._given(site.obs, site.mask, state, site.ids, explore)
+        if explore:
+            given["draws"] = np.zeros((len(site.ids), sum(self.draws_per_step())), np.float32)
+        found = self.acting.find((given,), _ROWS, self.bf16)
+        if found is None:
+            traceable = self.acting.may_trace and self.acting.usable() and self.device.type == "cpu"
+            return UNTRACED if traceable else None
+        self.acting.count(found[0])
+        if (program := found[0].replay) is None:
+            return None
+        key = program, site.tags
+        if site.wired[0] != key:
+            site.wired = key, wire(program, given, explore and self.draws_per_step()[0], site)
+        return site.wired[1]
 
     def read(
         self, obs: Nest, state: Tensor | None = None, mask: Tensor | None = None
@@ -115,7 +133,7 @@ class NetworkPolicy(nn.Module):
         output, state = (
             self.network(inputs, state) if self.recurrent else (self._output(inputs), None)
         )
-        return restrict(self._scores(output), obs[masks.KEY] if self.mask_in_obs else mask), state
+        return mask_logits(self.scores(output), obs[masks.KEY] if self.mask_in_obs else mask), state
 
     def export(self) -> torch.export.ExportedProgram:
         """The deterministic policy, from a batch of raw observations of any size to its actions.
@@ -137,48 +155,51 @@ class NetworkPolicy(nn.Module):
     def _output(self, inputs: Nest) -> Tensor:
         return self.network(inputs)  # type: ignore[no-any-return]
 
-    def _scores(self, output: Tensor) -> Tensor:
+    def scores(self, output: Tensor) -> Tensor:
         """For discrete actions, one number each that a mask can strike out."""
         return output
 
-    def _upload(self, arrays: Nest) -> Nest:
-        staging = staging_for(self, device := self.device)
-        return staging.upload(arrays) if staging else to_tensors(arrays, device)
+    def _given(self, obs: Nest, mask: Any, state: Nest, ids: Any, explore: bool) -> dict[str, Nest]:
+        given = {"obs": obs} if state is None else {"obs": obs, "state": state}
+        if mask is not None and isinstance(self.spec.action_space, spaces.Discrete):
+            given["mask"] = mask
+            if explore and not (self.needs_mask or self.mask_in_obs):
+                self.needs_mask = True
+        elif self.needs_mask:
+            raise ValueError(
+                "the policy was trained with action masks, but has none: the env must give one in "
+                "its info, and a pool of your own needs info_keys=['action_mask']"
+            )
+        return given | {"ids": np.array(ids)} if explore else given
 
-    def _download(self, tensor: Tensor) -> NDArray[Any]:
-        staging = staging_for(self, tensor.device)
-        return staging.download(tensor)() if staging else tensor.numpy(force=True)
+    def _choose(self, given: dict[str, Nest]) -> Choice:
+        """One step of acting, on tensors. It explores if it is given draws."""
+        state = given.get("state")
+        output, memory = self.read(given["obs"], state, given.get("mask"))
+        if "draws" in given:
+            action, state, extras = self.explore(output, given["draws"], given["ids"], state)
+        else:
+            action, extras = self.best_action(output), {}
+        return action, state if memory is None else memory, extras
 
-    def _describe(self, explore: bool, state: Nest) -> _core.NativePolicy | None:
-        """The policy as plain arrays for a collector's native loop, if that can run it."""
+    def _run(self, captured: compute.OnCpu, given: dict[str, Nest], trace: bool = True) -> Choice:
+        """`_choose`, from arrays to arrays."""
+        device = self.device
+        if (staging := staging_for(self, device)) is None:
+            choice = captured(self, (given,), _ROWS, self.bf16, trace)
+            return map_leaves(lambda x: None if x is None else x.numpy(force=True), choice)  # type: ignore[no-any-return]
+        with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, self.bf16):
+            choice = self._choose(staging.upload(given))
+        arriving = map_leaves(lambda x: None if x is None else staging.download(x), choice)
+        return map_leaves(lambda wait: wait and wait(), arriving)  # type: ignore[no-any-return]
 
-        def build() -> _core.PolicyDescription:
-            if not isinstance(self.network, Network):
-                raise kernels.UnsuitedError
-            scaler, item = self.inputs.native(), self.inputs.spaces.dtype.itemsize
-            return _core.PolicyDescription(self.network.native(), scaler, item, *self._head())
-
-        exploration = self._exploration()
-        if self.needs_mask or exploration is None:
-            return None
-        description = kernels.kernel_for(self, build)
-        if description is None:
-            return None
-        return _core.NativePolicy(description, self.noise if explore else None, *exploration, state)
-
-    def _head(self) -> Head:
-        raise kernels.UnsuitedError
-
-    def _exploration(self) -> tuple[float, float] | None:
-        """Epsilon and the mean length of a random action, if those are all there is to it."""
-        return 0.0, 1.0
-
-    def _best_for(self, obs: Nest, mask: Any) -> Tensor:
+    def _as_rows(self, obs: Nest, mask: Any) -> tuple[dict[str, Nest], tuple[int, ...]]:
+        """What `_choose` takes, from arrays or tensors with any leading axes; and those axes."""
         leading: list[tuple[int, ...]] = []
 
-        def as_rows(space: Space, leaf: Tensor) -> Tensor:
+        def as_rows(space: Space, leaf: Any) -> Any:
             shape = space.shape or ()
-            split = leaf.dim() - len(shape)
+            split = leaf.ndim - len(shape)
             if split < 0 or tuple(leaf.shape[split:]) != shape:
                 raise ValueError(
                     f"obs has shape {tuple(leaf.shape)}, expected it to end in {shape}"
@@ -186,14 +207,15 @@ class NetworkPolicy(nn.Module):
             leading.append(leaf.shape[:split])
             return leaf.reshape(-1, *shape)
 
-        rows = map_leaves(as_rows, self.inputs.spaces, obs)
+        given, actions = (
+            {"obs": map_leaves(as_rows, self.inputs.spaces, obs)},
+            self.spec.action_space,
+        )
         if mask is not None:
-            mask, actions = to_tensors(mask, self.device), self.spec.action_space
             if not isinstance(actions, spaces.Discrete) or mask.shape != (*leading[0], actions.n):
                 raise ValueError(
                     f"mask has shape {tuple(mask.shape)}, "
                     f"expected a flag for each observation and each action of {actions}"
                 )
-            mask = mask.reshape(-1, mask.shape[-1])
-        action = self.best_action(self.read(rows, mask=mask)[0])
-        return action.reshape((*leading[0], *action.shape[1:]))
+            given["mask"] = mask.reshape(-1, mask.shape[-1])
+        return given, leading[0]

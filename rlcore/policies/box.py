@@ -5,10 +5,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rlcore import _core, kernels
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
-from rlcore.policies.base import Head, NetworkPolicy
+from rlcore.policies.base import NetworkPolicy
 from rlcore.spec import Spec
 
 
@@ -44,6 +43,9 @@ class BoxPolicy(NetworkPolicy):
                 name, torch.tensor(np.asarray(values, box.dtype)), persistent=False
             )
 
+    def draws_per_step(self) -> tuple[int, int]:
+        return 0, self.centre.numel()
+
     def env_action(self, unit: Tensor) -> Tensor:
         """From [B, A] on that scale to the env's units, shape and bounds."""
         scaled = unit.reshape(-1, *self.centre.shape).to(self.centre.dtype)
@@ -53,7 +55,3 @@ class BoxPolicy(NetworkPolicy):
         """The reverse. An axis whose bounds are equal gives 0."""
         unit = (action - self.centre) / torch.where(self.radius > 0, self.radius, 1)
         return unit.reshape(action.shape[0], -1).float()
-
-    def _box_head(self, kind: _core.Head, *more: Tensor) -> Head:
-        arrays = map(kernels.view, (self.centre, self.radius, self.low, self.high, *more))
-        return kind, self.centre.numel(), 0, tuple(arrays)

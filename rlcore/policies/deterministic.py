@@ -1,8 +1,6 @@
 """Policies that choose one point of a Box, and explore by adding noise."""
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from rlcore.nest import Nest
@@ -31,12 +29,11 @@ class DeterministicPolicy(BoxPolicy):
     def best_action(self, output: Tensor) -> Tensor:
         return self.env_action(output.tanh())
 
-    def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
-        return self._download(self.env_action(self._perturbed(output, ids))), None, {}
+    def explore(self, output: Tensor, draws: Tensor, ids: Tensor, state: Tensor | None) -> Choice:
+        return self.env_action(self._perturbed(output, draws)), None, {}
 
-    def _perturbed(self, output: Tensor, ids: NDArray[np.int64]) -> Tensor:
-        noise = self._upload(self.noise.normal(ids, output.shape[1]).astype(np.float32))
-        return output.tanh().add(noise, alpha=self.deviation).clamp(-1, 1)
+    def _perturbed(self, output: Tensor, normal: Tensor) -> Tensor:
+        return output.tanh().add(normal, alpha=self.deviation).clamp(-1, 1)
 
 
 class LatentPolicy(DeterministicPolicy):
@@ -65,6 +62,9 @@ class LatentPolicy(DeterministicPolicy):
         self.decoder = MLP(sizes, body.activation)
         self.register_buffer("latent_range", torch.tensor([[-1.0], [1.0]]).repeat(1, latent_size))
 
+    def draws_per_step(self) -> tuple[int, int]:
+        return 0, self.latent_size
+
     def latent(self, unit: Tensor) -> Tensor:
         """From [-1, 1] to the range."""
         low, high = self.latent_range[0], self.latent_range[1]
@@ -79,11 +79,11 @@ class LatentPolicy(DeterministicPolicy):
         chosen, context = output.tensor_split([self.latent_size], 1)
         return self.env_action(self.decode(context, self.latent(chosen.tanh()))[0])
 
-    def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
+    def explore(self, output: Tensor, draws: Tensor, ids: Tensor, state: Tensor | None) -> Choice:
         chosen, context = output.tensor_split([self.latent_size], 1)
-        latent = self.latent(self._perturbed(chosen, ids))
+        latent = self.latent(self._perturbed(chosen, draws))
         action = self.env_action(self.decode(context, latent)[0])
-        return self._download(action), None, {"latent": self._download(latent)}
+        return action, None, {"latent": latent}
 
     def _output(self, inputs: Nest) -> Tensor:
         return torch.cat([self.network(inputs), self.context(inputs)], 1)

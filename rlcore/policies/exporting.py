@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlcore.compute.devices import to_tensors
 from rlcore.nest import Nest, map_leaves
-from rlcore.nets.inputs import to_tensors
 from rlcore.spec import Space, integer_bounds
 
 if TYPE_CHECKING:

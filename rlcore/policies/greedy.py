@@ -5,20 +5,19 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from numpy.typing import NDArray
 from torch import Tensor
 
-from rlcore import _core, kernels, masks
 from rlcore.nest import Nest
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
-from rlcore.policies.base import FORBIDDEN, Choice, Head, NetworkPolicy
+from rlcore.policies.base import Choice, NetworkPolicy
+from rlcore.policies.distributions import MASKED_LOGIT, Categorical
 from rlcore.spec import Spec
 
 _NONE_HELD = -1
 
 
-def spread_epsilon(epsilon: float, spread: float, index: Any, count: int) -> Any:
+def spread_epsilon(epsilon: Any, spread: float, index: Any, count: int) -> Any:
     """The epsilon of one of `count` explorers, whose exponents run from 1 to 1 + `spread`."""
     return epsilon ** (1 + spread * index / max(count - 1, 1))
 
@@ -32,6 +31,7 @@ class EpsilonGreedyPolicy(NetworkPolicy):
     """
 
     support: Tensor | None
+    _epsilon: Tensor
 
     def __init__(
         self,
@@ -48,8 +48,18 @@ class EpsilonGreedyPolicy(NetworkPolicy):
         super().__init__(spec, network, normalize=normalize, seed=seed)
         assert isinstance(spec.action_space, spaces.Discrete)
         self.count, self.start = int(spec.action_space.n), int(spec.action_space.start)
-        self.epsilon, self.hold, self.spread = epsilon, hold, spread
+        self.hold, self.spread = hold, spread
+        # A tensor, so that a schedule can move it without a new trace.
+        self.register_buffer("_epsilon", torch.tensor(epsilon, dtype=torch.float64), False)
         self.register_buffer("support", support, persistent=False)
+
+    @property
+    def epsilon(self) -> float:
+        return float(self._epsilon)
+
+    @epsilon.setter
+    def epsilon(self, share: float) -> None:
+        self._epsilon.fill_(share)
 
     def action_values(self, output: Tensor) -> Tensor:
         """[..., actions], from the network's output."""
@@ -70,19 +80,23 @@ class EpsilonGreedyPolicy(NetworkPolicy):
         """The network's memory, or else the random action that each env is holding, if any."""
         return np.full(n, _NONE_HELD) if self._holds else super().initial_state(n)
 
-    def explore(self, output: Tensor, ids: NDArray[np.int64], state: Nest) -> Choice:
-        chance, choice, release = self.noise.uniform(ids, 3).T
-        envs, scores = self.spec.num_envs, self._download(output)
-        allowed = scores != scores.dtype.type(FORBIDDEN)
-        epsilon = spread_epsilon(self.epsilon, self.spread, ids % envs, envs)
+    def draws_per_step(self) -> tuple[int, int]:
+        return 3, 0
+
+    def explore(self, output: Tensor, draws: Tensor, ids: Tensor, state: Tensor | None) -> Choice:
+        chance, choice, release = draws.unbind(1)
+        epsilon, envs, allowed = self._epsilon, self.spec.num_envs, output != MASKED_LOGIT
+        if self.spread:
+            epsilon = spread_epsilon(epsilon, self.spread, ids % envs, envs)
         # Longer holds start more rarely, so that epsilon stays the share of random steps.
         starts = chance < epsilon / (epsilon + self.hold * (1 - epsilon))
-        random = np.where(starts, masks.pick(allowed, choice), _NONE_HELD)
-        if self._holds:
-            kept = (state != _NONE_HELD) & allowed[np.arange(len(ids)), state]
-            random = np.where(kept, state, random)
-            state = np.where(release < 1 / self.hold, _NONE_HELD, random)
-        return np.where(random == _NONE_HELD, scores.argmax(1), random) + self.start, state, {}
+        any_allowed = Categorical(torch.zeros_like(output), allowed).sample(choice)
+        random = torch.where(starts, any_allowed, _NONE_HELD)
+        if self._holds and state is not None:
+            kept = (state != _NONE_HELD) & allowed.gather(1, state.clamp(min=0)[:, None])[:, 0]
+            random = torch.where(kept, state, random)
+            state = torch.where(release < 1 / self.hold, _NONE_HELD, random)
+        return torch.where(random == _NONE_HELD, output.argmax(1), random) + self.start, state, {}
 
     def get_extra_state(self) -> dict[str, Any]:
         return super().get_extra_state() | {"epsilon": self.epsilon}
@@ -101,13 +115,5 @@ class EpsilonGreedyPolicy(NetworkPolicy):
         advantage, value = torch.split(output, [self.count, 1], dim=-1)
         return advantage + (value - advantage.mean(-1, keepdim=True))
 
-    def _scores(self, output: Tensor) -> Tensor:
+    def scores(self, output: Tensor) -> Tensor:
         return output[:, : self.count] if self.support is None else self.action_values(output)
-
-    def _head(self) -> Head:
-        if self.spec.action_space.dtype != np.int64 or self.support is not None:
-            raise kernels.UnsuitedError
-        return _core.Head.GREEDY, self.count, self.start, ()
-
-    def _exploration(self) -> tuple[float, float] | None:
-        return None if self.spread else (self.epsilon, self.hold)

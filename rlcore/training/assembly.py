@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.modules.conv import _ConvNd
 
-from rlcore import kernels, limits, loop, ranks, runs, seeding
+from rlcore import compute, limits, loop, ranks, runs, seeding
+from rlcore.compute.devices import choose_device
 from rlcore.configs import Config
-from rlcore.devices import choose_device
 from rlcore.envs import Pool
 from rlcore.evaluation import SCORE_EPISODES
 from rlcore.files import PathLike
@@ -22,7 +23,10 @@ from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 from rlcore.training import feeding, pools
 from rlcore.training.request import Request, WriteRecord
-from rlcore.training.title import title
+from rlcore.training.title import capture_status, title
+
+# In weights. The stock encoder of large images has 78,000, and that of small ones 5,000.
+_LARGE_CONVOLUTIONS = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +78,7 @@ def train(
         actors: How many processes collect, each from `num_envs` envs, while this one learns.
         ray: The address of a Ray cluster on which to run the actors.
         callbacks: Stages to run after the stock ones.
-        threads: For the kernels, by default the usable cores. torch has one unless this is given.
+        threads: The most to compute on; by default the usable cores.
         **settings: Fields of the learner's Config, which override the preset.
     """
     with contextlib.ExitStack() as stack:
@@ -104,13 +108,15 @@ def train(
         )
         eval_envs = pools.for_evaluation(stack, source, eval_env, seed)
         record = request.resolve(source, eval_envs)
-        stack.enter_context(kernels.threads(request.threads or _spare_cores(record)))
+        cores = request.threads or _spare_cores(record)
+        stack.enter_context(compute.threads(cores))
         stack.enter_context(_torch_threads(1))
         agent = request.kind(source.spec, request.config, net=net, device=device, seed=seed)
         ranks.copy_from_first(agent)
-        if request.threads and (net is not None or not agent.uses_kernels()):
+        all_torch = net is not None or not compute.switched_on()
+        if _convolves_much(agent) or (request.threads and all_torch):
             # Only where torch does the real work: otherwise its idle threads spin on the cores.
-            stack.enter_context(_torch_threads(request.threads))
+            stack.enter_context(_torch_threads(cores))
         evaluated_on = eval_envs if agent.config.eval_every != 0 else None
         if record.stop_at is not None and evaluated_on is None:
             raise ValueError("stop_at needs evaluations: pass an eval_env, and no eval_every of 0")
@@ -120,6 +126,7 @@ def train(
             writes,
             steps=record.steps,
             title=title(agent, source, record, request.settings_applied),
+            status=lambda: capture_status(agent),
             quiet=quiet or ranks.rank() > 0,
             tensorboard=record.tensorboard and ranks.rank() == 0,
         )
@@ -160,6 +167,11 @@ def train(
             seed = seeding.derive(seed, "score")
             score = evaluate_together(agent.policy, scored_on, SCORE_EPISODES, seed).mean
     return Run(agent.policy, score, ctx.steps, ctx.seconds, agent.config, log.history)
+
+
+def _convolves_much(agent: Learner) -> bool:
+    layers = [each for each in agent.policy.modules() if isinstance(each, _ConvNd)]
+    return sum(layer.weight.numel() for layer in layers) >= _LARGE_CONVOLUTIONS
 
 
 def _spare_cores(record: runs.RunRecord) -> int:

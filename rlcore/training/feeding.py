@@ -10,7 +10,6 @@ from gymnasium import spaces
 from rlcore import datasets, loop, masks, seeding
 from rlcore.batch import Batch
 from rlcore.collector import Collector
-from rlcore.configs import BCConfig, QConfig, R2D3Config, ReplayConfig, TD3VAEConfig
 from rlcore.distributed import VERSION_FIELD, Gather, Job
 from rlcore.envs import Pool
 from rlcore.files import PathLike
@@ -34,9 +33,13 @@ def online(
     config, shown = agent.config, _demonstrations(agent, envs, demos, seed)
     # A GPU works on one half's observations while the workers step the other half.
     overlap = agent.device.type == "cuda" and not envs.native and envs.workers > 0
-    if not isinstance(config, ReplayConfig):
+    if "replay" not in agent.learns_from():
         collector = stack.enter_context(Collector(agent.policy, envs, overlap=overlap, seed=seed))
-        return [loop.Roll(collector, config.horizon), loop.Learn(agent)]
+        return [
+            *_before_acting(agent, shown),
+            loop.Roll(collector, config.horizon),
+            loop.Learn(agent),
+        ]
 
     buffer = ReplayBuffer(config.capacity, envs.spec, **_settings(agent, envs), seed=seed)
     collector = stack.enter_context(
@@ -65,8 +68,9 @@ def from_actors(
     ray: str | None,
 ) -> list[loop.Stage]:
     config, shown = agent.config, _demonstrations(agent, envs, demos, seed)
-    if not isinstance(config, ReplayConfig):
-        return [Gather(agent, Job.of(agent, envs, net, actors), None, seed, ray), loop.Learn(agent)]
+    if "replay" not in agent.learns_from():
+        gather = Gather(agent, Job.of(agent, envs, net, actors), None, seed, ray)
+        return [*_before_acting(agent, shown), gather, loop.Learn(agent)]
 
     settings, round_steps = _settings(agent, envs), actors * config.horizon * envs.num_envs
     settings["fields"][VERSION_FIELD] = Field((), np.int64, -1)
@@ -100,7 +104,7 @@ def offline(
     if demos is not None:
         raise ValueError("demos is given, but a run on a dataset has nothing to mix them with")
     config, validating = agent.config, []
-    if isinstance(config, BCConfig) and (parts := _held_out(data, config.validation, run_seed)):
+    if parts := _held_out(data, getattr(config, "validation", 0), run_seed):
         data, held = parts
         discrete = isinstance(data.spec.action_space, spaces.Discrete)
         metric = loop.Accuracy() if discrete else loop.MeanSquaredError()
@@ -116,11 +120,11 @@ def offline(
 
 
 def dataset_settings(agent: Learner, envs: Pool) -> dict[str, Any]:
-    """For a buffer of recorded steps, which have no recurrent states. R2D3's are an expert's."""
+    """For a buffer of recorded steps, which have no recurrent states. They count as an expert's."""
     settings = _settings(agent, envs)
     if sequences := settings.get("sequences"):
         settings["sequences"] = dataclasses.replace(sequences, state=None)
-    if isinstance(agent.config, R2D3Config):
+    if "is_expert" in settings["fields"]:
         settings["tags"] = {"is_expert": True}
     return settings
 
@@ -135,28 +139,32 @@ def _warm_up_tags(buffer: ReplayBuffer) -> dict[str, Any]:
 
 def _before_acting(agent: Learner, demos: ReplayBuffer | None) -> list[loop.Stage]:
     config, policy, stages = agent.config, agent.policy, list[loop.Stage]()
-    if isinstance(config, R2D3Config) and demos is not None:
-        stages.append(loop.Pretrain(agent, demos, config.pretrain_updates))
-    if isinstance(config, QConfig) and isinstance(policy, EpsilonGreedyPolicy):
+    if demos is not None:
+        stages.append(loop.Pretrain(agent, demos, getattr(config, "pretrain_updates", 0)))
+    if hasattr(config, "epsilon_steps") and isinstance(policy, EpsilonGreedyPolicy):
         ends = config.epsilon_start, config.epsilon_end
         stages.append(loop.Explore(policy, *ends, config.epsilon_steps))
     return stages
 
 
 def _after_warm_up(agent: Learner, buffer: ReplayBuffer) -> list[loop.Stage]:
-    if isinstance(agent.config, TD3VAEConfig):
+    """One that has no demonstrations does its pretraining on the warm-up's steps."""
+    if hasattr(agent.config, "pretrain_updates") and "demonstrations" not in agent.learns_from():
         return [loop.Pretrain(agent, buffer, agent.config.pretrain_updates)]
     return []
 
 
 def _demonstrations(agent: Learner, envs: Pool, demos: Demos, seed: int) -> ReplayBuffer | None:
-    if not isinstance(config := agent.config, R2D3Config):
+    config = agent.config
+    if "demonstrations" not in agent.learns_from():
         if demos is not None:
             raise ValueError(f"demos is given, but {type(agent).__name__} takes none; R2D3 does")
         return None
     if demos is None:
-        if config.demo_ratio or config.pretrain_updates:
-            raise ValueError("R2D3 needs an expert's steps; pass them as demos= or --demos")
+        if config.demo_ratio or getattr(config, "pretrain_updates", 0):
+            raise ValueError(
+                f"{type(agent).__name__} needs an expert's steps; pass them as demos= or --demos"
+            )
         return None
     settings = dataset_settings(agent, envs)
     settings["seed"] = seeding.derive(seed, "demonstrations")
@@ -174,9 +182,9 @@ def _demonstrations(agent: Learner, envs: Pool, demos: Demos, seed: int) -> Repl
 def _mixed(
     agent: Learner, buffer: ReplayBuffer, demos: ReplayBuffer | None, seed: int
 ) -> ReplayBuffer | Mix:
-    if demos is None or not isinstance(config := agent.config, R2D3Config):
+    if demos is None:
         return buffer
-    return Mix([buffer, demos], [1 - config.demo_ratio, config.demo_ratio], seed=seed)
+    return Mix([buffer, demos], [1 - agent.config.demo_ratio, agent.config.demo_ratio], seed=seed)
 
 
 def _held_out(

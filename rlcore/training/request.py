@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from rlcore import checkpoint, checks, plain, ranks, runs, seeding
-from rlcore.configs import OfflineConfig, PPOConfig
 from rlcore.envs import Pool
 from rlcore.envs.making import name_of
 from rlcore.files import PathLike
-from rlcore.learners import LEARNERS, PPO, Learner
+from rlcore.learners import LEARNERS, Learner
 from rlcore.presets import preset
 from rlcore.replay import ReplayBuffer
 
@@ -56,7 +55,8 @@ class Request:
         self._on_ray = on_ray
         offline = isinstance(env, ReplayBuffer)
         tuned = preset(self._learner, name_of(eval_env if offline else env))
-        if offline and not issubclass(learner.Config, OfflineConfig):
+        self._online = not {"rollouts", "replay"}.isdisjoint(learner.learns_from())
+        if offline and self._online:
             # Those count an env's steps, of which each is trained on many times.
             tuned = {name: tuned[name] for name in tuned if name not in ("steps", "lr_steps")}
         self._has_preset = bool(tuned)
@@ -126,7 +126,7 @@ class Request:
                 f"the run being resumed trains on {kinds[not offline]}, not on {kinds[offline]}"
             )
         self._settle_actors(offline)
-        if not offline and isinstance(self.config, OfflineConfig):
+        if not offline and not self._online:
             raise ValueError(
                 f"{self.kind.__name__} learns from a dataset; "
                 "pass a ReplayBuffer as env, or on the command line --data"
@@ -141,8 +141,11 @@ class Request:
                     f"num_envs is {self.config.num_envs}, but env has {source.num_envs}"
                 )
             self.config = dataclasses.replace(self.config, num_envs=source.num_envs)
-        elif issubclass(self.kind, PPO):
-            raise ValueError("PPO learns from its own rollouts, so it cannot train on a dataset")
+        elif "datasets" not in self.kind.learns_from():
+            raise ValueError(
+                f"{self.kind.__name__} learns from its own {self.kind.learns_from()[0]}, "
+                "so it cannot train on a dataset"
+            )
         elif source.gamma != self.config.gamma:
             raise ValueError(
                 f"the buffer's gamma is {source.gamma}, but the learner's is {self.config.gamma}"
@@ -195,8 +198,8 @@ class Request:
         if offline or ranks.count() > 1:
             beside = "a dataset" if offline else "several ranks"
             raise ValueError(f"actors cannot be combined with {beside}")
-        if isinstance(self.config, PPOConfig):
-            self.config = dataclasses.replace(self.config, vtrace=True)
+        if hasattr(self.config, "vtrace"):
+            self.config = self.config.named(vars(self.config) | {"vtrace": True})
 
     def _option(self, name: str) -> Any:
         return self._defaults[name] if self._given[name] is None else self._given[name]

@@ -1,6 +1,8 @@
-"""The first line of a run, which says what was chosen on the user's behalf."""
+"""The first lines of a run, which say what was chosen on the user's behalf."""
 
-from rlcore import masks
+import collections
+
+from rlcore import compute, masks
 from rlcore.envs import Pool
 from rlcore.learners import Learner
 from rlcore.replay import ReplayBuffer
@@ -8,10 +10,11 @@ from rlcore.runs import RunRecord
 
 
 def title(agent: Learner, source: Pool | ReplayBuffer, record: RunRecord, settings: str) -> str:
+    native = agent.device.type == "cpu" and compute.switched_on()
     facts = [
         f"{type(agent).__name__} on {_describe(source, record)} with {settings}",
         f"seed {record.seed}",
-        f"{'native kernels' if agent.uses_kernels() else 'torch'} on {agent.device}",
+        f"{'native kernels' if native else 'torch'} on {agent.device}",
     ]
     if actors := record.actors:
         facts.append(f"{actors} such actor{'s' * (actors > 1)}{' on Ray' * record.on_ray}")
@@ -21,6 +24,17 @@ def title(agent: Learner, source: Pool | ReplayBuffer, record: RunRecord, settin
     if agent.policy.mask_in_obs or masks.KEY in carried:
         facts.append("action masks")
     return ", ".join([*facts, *dict.fromkeys(map(str, agent.policy.inputs.image_readers))])
+
+
+def capture_status(agent: Learner) -> str:
+    """How the parts of an update and acting have run, once there has been an update."""
+    statuses = agent.updater.statuses
+    if statuses and agent.policy.acting.status:
+        statuses["acting"] = agent.policy.acting.status
+    parts = collections.defaultdict(list)
+    for part, status in statuses.items():
+        parts[status].append(part)
+    return "; ".join(f"{', '.join(names)}: {status}" for status, names in parts.items())
 
 
 def _describe(source: Pool | ReplayBuffer, record: RunRecord) -> str:

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <span>
 #include <vector>
 
 #include "base/random.h"
@@ -23,6 +25,14 @@ struct Noise {
     const uint64_t bits = next(env);
     return std::sqrt(-2 * std::log(open_unit(bits))) *
            std::cos(2 * std::numbers::pi * unit_interval(mix_bits(bits)));
+  }
+
+  // The first `uniforms` are uniform, still within (0, 1), and the rest are normal.
+  void draw(size_t env, size_t uniforms, std::span<float> draws) {
+    for (size_t k = 0; k < draws.size(); ++k) {
+      draws[k] = k < uniforms ? std::min(static_cast<float>(uniform(env)), 0x1.fffffep-1f)
+                              : static_cast<float>(normal(env));
+    }
   }
 
   uint64_t seed;

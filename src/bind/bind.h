@@ -15,8 +15,8 @@ void bind_pools(py::module_& module);
 void bind_workers(py::module_& module);
 void bind_replay(py::module_& module);
 void bind_collector(py::module_& module);
-void bind_kernels(py::module_& module);
-void bind_fused(py::module_& module);
+void bind_compute(py::module_& module);
+void bind_guard(py::module_& module);
 void bind_noise(py::module_& module);
 
 }  // namespace rlcore

@@ -1,10 +1,9 @@
 #include "collect/collector.h"
 
-#include "bind/bind.h"
-#include "collect/net_actor.h"
+#include "bind/compute.h"
+#include "collect/program_actor.h"
 #include "python/buffer_port.h"
 #include "python/stepper.h"
-#include "python/tensors.h"
 
 namespace rlcore {
 namespace {
@@ -45,17 +44,69 @@ class PythonActor : public Actor {
   const BufferPort* buffer_;
 };
 
-// A described policy, and how it is to explore in one run.
+// A captured policy and its arrays, each with a row per env. rlcore/policies/captured.py builds it.
 struct NativePolicy {
-  NetActor::Exploring exploring(size_t envs) const {
-    return {noise, epsilon, hold,
-            held.is_none() ? nullptr : view<int64_t>(held, NPY_INT64, envs).data()};
+  using Places = std::vector<std::pair<size_t, size_t>>;
+
+  // `state` and `initial` are the envs' memory, or None.
+  ProgramActor::Wiring wire(const StepFormat& format, Columns seen_now, Columns extras,
+                            Noise* noise, py::handle state, py::handle initial) const {
+    const size_t envs = format.shape().envs, first = port.first_input();
+    const Program& program = port.program();
+    ProgramActor::Wiring wiring;
+    wiring.slots = port.slots(arrays);
+    const auto column = [&](size_t array) {
+      return Column{wiring.slots.at(first + array), program.slot_bytes(first + array) / envs};
+    };
+    const auto require_fit = [](size_t bytes, Columns columns, size_t index) {
+      if (index >= columns.size() || columns[index].row_bytes != bytes)
+        throw py::value_error("the policy's arrays do not match the pool's or the buffer's");
+    };
+    for (const auto& [array, index] : seen) {
+      require_fit(column(array).row_bytes, seen_now, index);
+      wiring.seen.emplace_back(first + array, index);
+    }
+    wiring.action = column(action);
+    if (format.shape().action != std::vector{wiring.action.row_bytes})
+      throw py::value_error("the policy's actions do not match the pool's");
+    wiring.accepts = [&leaf = format.action().leaves()[0]](const std::byte* data, size_t rows) {
+      return leaf.accepts(data, rows);
+    };
+    for (const auto& [name, array] : recorded) wiring.recorded.push_back(column(array));
+    if (draws) {
+      wiring.noise = noise;
+      wiring.draws = column(draws->first);
+      wiring.uniform_draws = draws->second;
+    }
+    if (memory) {
+      const size_t bytes = program.slot_bytes(first + memory->first);
+      wiring.slots[first + memory->first] = checked_data(state, bytes);
+      wiring.memory = {column(memory->first),
+                       {checked_data(initial, bytes), bytes / envs},
+                       column(memory->second)};
+    }
+    for (const auto& [extra, array] : stored) {
+      require_fit(column(array).row_bytes, extras, extra);
+      wiring.stored.emplace_back(extra, column(array));
+    }
+    for (const auto& [extra, index] : stored_seen) {
+      require_fit(index < seen_now.size() ? seen_now[index].row_bytes : 0, extras, extra);
+      wiring.stored_seen.emplace_back(extra, index);
+    }
+    return wiring;
   }
 
-  const PolicyDescription& policy;
-  Noise* noise;
-  double epsilon, hold;
-  py::object held;
+  ProgramPort& port;
+  // The program's inputs and outputs, of which the other members give indices.
+  py::list arrays;
+  Places seen;
+  size_t action;
+  std::vector<std::pair<std::string, size_t>> recorded;
+  // The array, and how many of each env's draws are uniform.
+  std::optional<std::pair<size_t, size_t>> draws;
+  // The state, and the next one.
+  std::optional<std::pair<size_t, size_t>> memory;
+  Places stored, stored_seen;
 };
 
 // An array that takes over the memory.
@@ -65,7 +116,7 @@ py::object adopt(const Leaf& leaf, size_t rows, Tape::Memory memory) {
   return leaf.allocate(static_cast<int64_t>(rows), data, owner);
 }
 
-py::dict to_arrays(Tape& tape, const StepFormat& format, const PolicyDescription* policy) {
+py::dict to_arrays(Tape& tape, const StepFormat& format, const NativePolicy* policy) {
   const ScalarLeaves& scalars = scalar_leaves();
   size_t column = 0;
   const auto next = [&](const Leaf& leaf, size_t = 0) {
@@ -83,11 +134,11 @@ py::dict to_arrays(Tape& tape, const StepFormat& format, const PolicyDescription
   arrays["next_obs"] = format.obs().build(next);
   arrays["info"] = format.info().build(next);
   arrays["final_info"] = format.info().build(next);
-  if (policy && column < tape.columns().size()) {
-    arrays["draw"] = next(policy->is_discrete()
-                              ? Leaf("", NPY_INT64)
-                              : Leaf("", NPY_FLOAT32, {static_cast<npy_intp>(policy->actions)}));
-    arrays["log_prob"] = next(Leaf("", NPY_FLOAT32));
+  if (!policy) return arrays;
+  for (const auto& [name, index] : policy->recorded) {
+    PyArrayObject* like = as_array(policy->arrays[index]);
+    arrays[py::str(name)] = next(Leaf(
+        "", PyArray_TYPE(like), {PyArray_DIMS(like) + 1, PyArray_DIMS(like) + PyArray_NDIM(like)}));
   }
   return arrays;
 }
@@ -139,6 +190,7 @@ class CollectorPort {
     collector_.resume();
   }
 
+  // `policy` may be a tuple of a NativePolicy, its noise, and the envs' state and initial state.
   // With `tape_rows`, which need only be an estimate, the result has the transitions too.
   py::dict run(py::handle policy, bool takes_step, py::dict constants, std::optional<int64_t> steps,
                std::optional<int64_t> steps_per_env, std::optional<std::vector<int64_t>> episodes,
@@ -148,16 +200,22 @@ class CollectorPort {
     Limits limits{steps.value_or(kUnlimited), steps_per_env.value_or(kUnlimited),
                   episodes.value_or(std::vector(envs, kUnlimited)), heed_reports};
     if (limits.episodes.size() != envs) throw py::value_error("expected one quota per env");
-    const auto* described =
-        py::isinstance<NativePolicy>(policy) ? &policy.cast<NativePolicy&>() : nullptr;
+    const NativePolicy* native = nullptr;
+    std::unique_lock<std::mutex> claimed;
     std::unique_ptr<Actor> actor;
-    if (described) {
+    if (PyTuple_Check(policy.ptr())) {
+      const auto [captured, noise, state, initial] =
+          policy.cast<std::tuple<const NativePolicy*, Noise*, py::handle, py::handle>>();
+      native = captured, claimed = native->port.claim();
       if (!collector_.extras().empty()) {
         const HeldColumns held = buffer_->extras(py::dict(), constants, py::none(), envs);
         for (size_t env = 0; env < envs; ++env) copy_row(collector_.extras(), env, held.columns, 0);
       }
-      actor = std::make_unique<NetActor>(described->policy, format_.shape(),
-                                         described->exploring(envs));
+      actor =
+          std::make_unique<ProgramActor>(native->port.program(),
+                                         native->wire(format_, collector_.latest().seen(),
+                                                      collector_.extras(), noise, state, initial),
+                                         envs);
     } else {
       actor =
           std::make_unique<PythonActor>(policy, takes_step, std::move(constants), format_, buffer_);
@@ -166,11 +224,17 @@ class CollectorPort {
     if (tape_rows) tape.emplace(format_.shape(), actor->recorded(), *tape_rows);
 
     py::dict result;
-    {
+    try {
       running_ = true;
       const std::unique_ptr<bool, void (*)(bool*)> clear(&running_,
                                                          [](bool* flag) { *flag = false; });
       result["steps"] = collector_.run(*actor, std::move(limits), tape ? &*tape : nullptr);
+    } catch (const BadAction& bad) {
+      // For the error that any policy's action gets.
+      const Column actions = static_cast<ProgramActor&>(*actor).actions();
+      const Ids env(&bad.env, 1);
+      format_.checked_actions(format_.action().gather({&actions, 1}, env), env);
+      throw;
     }
     const Tally::Finished& finished = collector_.tally().finished();
     result["policy_seconds"] = collector_.seconds_acting();
@@ -181,7 +245,7 @@ class CollectorPort {
       std::ranges::copy(finished.final_info[index], data_of(array));
       return array;
     });
-    if (tape) result["tape"] = to_arrays(*tape, format_, described ? &described->policy : nullptr);
+    if (tape) result["tape"] = to_arrays(*tape, format_, native);
     return result;
   }
 
@@ -196,11 +260,11 @@ class CollectorPort {
 
 void bind_collector(py::module_& module) {
   py::class_<NativePolicy>(module, "NativePolicy")
-      .def(py::init([](const Holding<PolicyDescription>& policy, Noise* noise, double epsilon,
-                       double hold, py::object held) {
-             return NativePolicy{policy.value, noise, epsilon, hold, std::move(held)};
-           }),
-           py::keep_alive<1, 2>(), py::keep_alive<1, 3>());
+      .def(py::init<ProgramPort&, py::list, NativePolicy::Places, size_t,
+                    decltype(NativePolicy::recorded), decltype(NativePolicy::draws),
+                    decltype(NativePolicy::memory), NativePolicy::Places, NativePolicy::Places>(),
+           "program"_a, "arrays"_a, py::kw_only(), "seen"_a, "action"_a, "recorded"_a, "draws"_a,
+           "memory"_a, "stored"_a, "stored_seen"_a, py::keep_alive<1, 2>());
   py::class_<CollectorPort>(module, "Collector")
       .def(py::init<Stepper&, BufferPort*, py::handle, size_t, bool, bool>(),
            py::keep_alive<1, 2>(), py::keep_alive<1, 3>())

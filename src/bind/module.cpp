@@ -47,7 +47,7 @@ PYBIND11_MODULE(_core, module) {
   bind_workers(module);
   bind_replay(module);
   bind_noise(module);
-  bind_kernels(module);
-  bind_fused(module);
+  bind_compute(module);
+  bind_guard(module);
   bind_collector(module);
 }

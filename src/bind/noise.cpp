@@ -8,20 +8,35 @@ namespace {
 
 constexpr int64_t kMostEnvs = 1 << 24;
 
-// `width` draws for each id.
-template <double (Noise::*kDraw)(size_t)>
-py::object draw(Noise& noise, py::handle chosen, npy_intp width) {
+// `width` items of type T for each id, which fill(env, row) writes.
+template <class T, class Fill>
+py::object rows_for(Noise& noise, py::handle chosen, npy_intp width, Fill fill) {
   static const Leaf kIds("an entry of ids", NPY_INT64, {}, Leaf::Floats::kAny, {0},
                          {kMostEnvs - 1});
   const auto rows = static_cast<int64_t>(py::len(chosen));
   const py::object ids = kIds.checked(chosen, rows);
-  py::object drawn = Leaf("noise", NPY_FLOAT64, {width}).allocate(rows);
-  auto* out = reinterpret_cast<double*>(data_of(drawn));
+  py::object drawn =
+      Leaf("noise", sizeof(T) == 4 ? NPY_FLOAT32 : NPY_FLOAT64, {width}).allocate(rows);
+  auto* out = reinterpret_cast<T*>(data_of(drawn));
   for (int64_t env : std::span(reinterpret_cast<const int64_t*>(data_of(ids)), rows)) {
     noise.make_room(env + 1);
-    for (npy_intp k = 0; k < width; ++k) *out++ = (noise.*kDraw)(env);
+    fill(env, std::span(out, width));
+    out += width;
   }
   return drawn;
+}
+
+template <double (Noise::*kDraw)(size_t)>
+py::object draw(Noise& noise, py::handle ids, npy_intp width) {
+  return rows_for<double>(noise, ids, width, [&](int64_t env, std::span<double> row) {
+    for (double& each : row) each = (noise.*kDraw)(env);
+  });
+}
+
+py::object draw_both(Noise& noise, py::handle ids, size_t uniforms, size_t normals) {
+  return rows_for<float>(
+      noise, ids, static_cast<npy_intp>(uniforms + normals),
+      [&](int64_t env, std::span<float> row) { noise.draw(env, uniforms, row); });
 }
 
 // The seed, then each env's count of draws.
@@ -42,6 +57,7 @@ void bind_noise(py::module_& module) {
       .def(py::init([](uint64_t seed) { return Noise{seed, {}}; }))
       .def("uniform", draw<&Noise::uniform>)
       .def("normal", draw<&Noise::normal>)
+      .def("draw", draw_both)
       .def("state",
            [](const Noise& noise) { return to_array<uint64_t>(to_words(noise), NPY_UINT64); })
       .def_static("from_state", from_words)

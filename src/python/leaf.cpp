@@ -194,20 +194,16 @@ void Leaf::refuse(size_t element, int64_t rows, py::handle came,
                  rows == kOneValue ? -1 : static_cast<int64_t>(element / items_));
 }
 
-void Leaf::check(const std::byte* data, int64_t rows) const {
-  const size_t count = items_ * (rows == kOneValue ? 1 : rows);
+size_t Leaf::first_bad(const std::byte* data, size_t count) const {
   if (PyTypeNum_ISFLOAT(type_)) {
-    if (floats_ == Floats::kAny) return;
+    if (floats_ == Floats::kAny) return count;
     const bool finite = floats_ == Floats::kFinite;
-    const size_t at =
-        type_ == NPY_FLOAT64   ? first_bad_float<uint64_t>(data, count, 0x7ffULL << 52, finite)
-        : type_ == NPY_FLOAT32 ? first_bad_float<uint32_t>(data, count, 0xffU << 23, finite)
-                               : first_bad_float<uint16_t>(data, count, 0x1f << 10, finite);
-    if (at == count) return;
-    refuse(at, rows, Leaf(name_, type_).element(data + at * (bytes_ / items_)),
-           finite ? "a finite number" : "a number");
+    return type_ == NPY_FLOAT64   ? first_bad_float<uint64_t>(data, count, 0x7ffULL << 52, finite)
+           : type_ == NPY_FLOAT32 ? first_bad_float<uint32_t>(data, count, 0xffU << 23, finite)
+                                  : first_bad_float<uint16_t>(data, count, 0x1f << 10, finite);
   }
-  if (low_.empty()) return;
+  if (low_.empty()) return count;
+  size_t at = count;
   with_type(type_, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       const auto* values = reinterpret_cast<const T*>(data);
@@ -222,15 +218,23 @@ void Leaf::check(const std::byte* data, int64_t rows) const {
         for (size_t i = 0; i < count; ++i) any |= outside(i, 0);
         if (any >> 63 == 0) return;
       }
-      for (size_t i = 0; i < count; ++i) {
-        const size_t bound = i % low_.size();
-        if (outside(i, bound) >> 63 == 0) continue;
-        refuse(i, rows, py::int_(values[i]),
-               "an integer from " + std::to_string(low_[bound]) + " to " +
-                   std::to_string(high_[bound]));
-      }
+      for (at = 0; at < count && outside(at, at % low_.size()) >> 63 == 0;) ++at;
     }
   });
+  return at;
+}
+
+void Leaf::check(const std::byte* data, int64_t rows) const {
+  const size_t count = items_ * (rows == kOneValue ? 1 : rows), at = first_bad(data, count);
+  if (at == count) return;
+  // A bool is shown as the byte that it is.
+  const py::object came =
+      Leaf(name_, type_ == NPY_BOOL ? NPY_UINT8 : type_).element(data + at * (bytes_ / items_));
+  if (PyTypeNum_ISFLOAT(type_))
+    refuse(at, rows, came, floats_ == Floats::kFinite ? "a finite number" : "a number");
+  const size_t bound = at % low_.size();
+  refuse(at, rows, py::int_(came),
+         "an integer from " + std::to_string(low_[bound]) + " to " + std::to_string(high_[bound]));
 }
 
 template <class From>

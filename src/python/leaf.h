@@ -44,6 +44,10 @@ class Leaf {
   }
   // The checked `value` as a plain array: itself, if it already is one.
   py::object checked(py::handle value, int64_t rows) const;
+  // Whether `checked` would pass these rows. Needs no GIL.
+  bool accepts(const std::byte* data, size_t rows) const {
+    return first_bad(data, rows * items_) == rows * items_;
+  }
   // The data of `value`, which must be exactly what `allocate` would give.
   std::byte* writable(py::handle value, int64_t rows) const;
 
@@ -77,6 +81,8 @@ class Leaf {
   void convert(py::handle value, int64_t rows, std::byte* to) const;
   template <class From>
   void narrow(const From* from, int64_t rows, std::byte* to) const;
+  // The index of the first of `count` items that is out of bounds, or `count`.
+  size_t first_bad(const std::byte* data, size_t count) const;
   void check(const std::byte* data, int64_t rows) const;
   [[noreturn]] void refuse(size_t element, int64_t rows, py::handle came,
                            const std::string& expected) const;

@@ -15,7 +15,7 @@ class Event:
 
 
 class Simulated:
-    """Stands in for rlcore.cuda.runtime.Runtime. With a `seed`, queued work is put off."""
+    """Stands in for rlcore.compute.cuda.runtime.Runtime. With a `seed`, queued work is put off."""
 
     device = torch.device("cpu")
 

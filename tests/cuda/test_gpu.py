@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import rlcore
-from rlcore.cuda.runtime import Runtime
-from rlcore.cuda.staging import Staging
+from rlcore.compute.cuda.runtime import Runtime
+from rlcore.compute.cuda.staging import Staging
 from tests.learners.helpers import CASES, batches, build, pool
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

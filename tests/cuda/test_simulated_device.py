@@ -1,6 +1,7 @@
 """The path that updates and acting take on a GPU, run on the CPU under CUDA's rules."""
 
 import copy
+import dataclasses
 
 import numpy as np
 import pytest
@@ -8,8 +9,8 @@ import torch
 
 import rlcore
 from rlcore import loop
-from rlcore.cuda import runtime
-from rlcore.cuda.graphs import Graphs
+from rlcore.compute import OnCuda
+from rlcore.compute.cuda import runtime
 from tests.cuda.simulated import Simulated
 from tests.learners.helpers import CASES, batches, build, pool, replay
 
@@ -65,19 +66,35 @@ def test_bf16_stays_near_float32_and_keeps_float32_weights(kind, env, settings, 
     assert not any(getattr(value, "dtype", None) is torch.bfloat16 for value in weights.values())
 
 
-def test_capturing_changes_no_state_even_if_it_fails():
-    module = torch.nn.BatchNorm1d(2)
-    before, graphs = copy.deepcopy(module.state_dict()), Graphs(Simulated(), module)
+def test_capturing_changes_no_state_even_if_it_fails(switch_to_gpu, monkeypatch):
+    module, cuda = torch.nn.BatchNorm1d(2), switch_to_gpu()
+    before, graphs = copy.deepcopy(module.state_dict()), OnCuda(lambda m, x: m(x).detach())
 
-    def fail(x):
-        module(x)
+    def fail(function):
+        function()
         raise RuntimeError
 
-    with pytest.raises(RuntimeError):
-        graphs.run(None, fail, torch.randn(4, 2))
+    with monkeypatch.context() as patch:
+        patch.setattr(cuda, "capture", fail)
+        with pytest.raises(RuntimeError):
+            graphs(module, (torch.randn(4, 2),), cuda.device, False, True)
     torch.testing.assert_close(module.state_dict(), before)
-    graphs.run(None, lambda x: module(x).detach(), torch.randn(4, 2))
+    graphs(module, (torch.randn(4, 2),), cuda.device, False, True)
     assert module.num_batches_tracked == 1
+
+
+def test_a_replaced_config_is_followed_under_capture(switch_to_gpu):
+    def weights(capture):
+        learner = build(rlcore.SAC, envs.spec, {"capture": capture})
+        updated(learner, data[:2])
+        learner.config = dataclasses.replace(learner.config, tau=0.9)
+        return updated(learner, data[2:])
+
+    with pool("Pendulum-v1") as envs:
+        data = batches(build(rlcore.SAC, envs.spec, {}), envs, 4)
+    cuda = switch_to_gpu()
+    torch.testing.assert_close(weights(True), weights(False))
+    assert cuda.captures == 2
 
 
 @pytest.mark.parametrize(("kind", "env", "settings"), CASES)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlcore.cuda.staging import Staging
+from rlcore.compute.cuda.staging import Staging
 from tests.cuda.simulated import Event, Simulated
 
 

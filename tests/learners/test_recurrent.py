@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import rlcore
+from rlcore.compute.devices import to_tensors
 from tests.learners.helpers import SEQUENCES, batches, build, pool, trained
 from tests.toys import Counter, Lock, Match, Recall, Treadmill
 
@@ -15,6 +16,10 @@ QUICK = SEQUENCES | {
     "memory_size": 16,
     "lr": 1e-2,
 }
+
+
+def as_tensors(batch):
+    return rlcore.Batch(to_tensors(vars(batch), "cpu"))
 
 
 @pytest.mark.parametrize(("memory", "burn_in"), [("lstm", 0), ("gru", 4)])
@@ -69,7 +74,7 @@ def test_replaying_from_the_stored_state_gives_the_values_of_the_whole_episode(m
         learner = build(rlcore.R2D2, envs.spec, SEQUENCES | own)
         (batch,) = batches(learner, envs, 1)
     assert set(batch.burn_in) == {0, 3, 4}
-    whole, found = learner.action_values(torch.arange(12.0)), learner._trained(batch)
+    whole, found = learner.action_values(torch.arange(12.0)), learner._trained(as_tensors(batch))
     for row, (burn_in, length) in enumerate(zip(batch.burn_in, batch.length, strict=True)):
         expected = whole[batch.obs[row, burn_in : length + 1].astype(int)]
         torch.testing.assert_close(found.values[: len(expected), row], expected)
@@ -81,7 +86,7 @@ def test_no_gradient_goes_through_the_burn_in_or_comes_from_padding():
         learner = build(rlcore.R2D2, envs.spec, SEQUENCES | {"normalize_obs": False})
         (batch,) = batches(learner, envs, 1)
     batch.obs = torch.tensor(batch.obs, requires_grad=True)
-    learner._errors(learner._trained(batch), 2).square().sum().backward()
+    learner._errors(learner._trained(as_tensors(batch)), 2).square().sum().backward()
     time = np.arange(6)
     trained_steps = (time >= batch.burn_in[:, None]) & (time < batch.length[:, None])
     np.testing.assert_array_equal(batch.obs.grad != 0, trained_steps)

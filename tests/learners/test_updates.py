@@ -78,8 +78,8 @@ def test_each_phase_is_always_the_same_graph_and_never_reads_the_host(
 )
 def test_the_check_catches_a_host_read_or_a_dynamic_shape_in_a_learner(planted, no_numpy):
     class Careless(rlcore.DQN):
-        def _update(self, batch, turn):
-            update = super()._update(batch, turn)
+        def step(self, batch):
+            update = super().step(batch)
             planted(update.priorities)
             return update
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rlcore.cuda import runtime
+from rlcore.compute.cuda import runtime
 from rlcore.nest import Nest, leaves, map_leaves
 
 _ALIGNMENT = 256
@@ -49,7 +49,7 @@ class Staging:
     def upload(self, nest: Nest) -> Nest:
         """As tensors on the device, for work that is queued before the next upload."""
         cuda, nest = self.cuda, map_leaves(_on_host, nest)
-        arrays = [leaf for leaf in leaves(nest) if not isinstance(leaf, Tensor)]
+        arrays = [leaf for leaf in leaves(nest) if isinstance(leaf, np.ndarray)]
         places, tensors, size = self._claim(arrays)
         slot, lent = self._next, self._next.host.numpy()
         moves = [
@@ -68,7 +68,7 @@ class Staging:
         cuda.wait(slot.copied)
         self._next, self._other = self._other, slot
         staged = iter(tensors)
-        return map_leaves(lambda leaf: leaf if isinstance(leaf, Tensor) else next(staged), nest)
+        return map_leaves(lambda leaf: next(staged) if isinstance(leaf, np.ndarray) else leaf, nest)
 
     def download(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
         """Queue a copy to the host. The function that it returns waits for that copy alone."""
@@ -118,4 +118,4 @@ def _on_host(leaf: Any) -> Any:
     """An array, unless it is a tensor that is already elsewhere."""
     if isinstance(leaf, Tensor):
         return leaf.numpy(force=True) if leaf.is_cpu else leaf
-    return np.asarray(leaf)
+    return None if leaf is None else np.asarray(leaf)

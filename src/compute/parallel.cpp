@@ -1,4 +1,4 @@
-#include "kernels/parallel.h"
+#include "compute/parallel.h"
 
 #include <algorithm>
 #include <atomic>

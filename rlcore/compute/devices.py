@@ -1,8 +1,13 @@
-"""From a device's name to one that can be used."""
+"""Choosing a device, and putting arrays on it."""
 
 import os
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
+
+from rlcore.nest import Nest, map_leaves
 
 
 def choose_device(name: str | torch.device) -> torch.device:
@@ -25,3 +30,18 @@ def choose_device(name: str | torch.device) -> torch.device:
     if index >= (count := torch.cuda.device_count()):
         raise ValueError(f"device is cuda:{index}, but this torch finds {count} CUDA devices")
     return torch.device("cuda", index)
+
+
+def to_tensors(nest: Nest, device: torch.device) -> Nest:
+    """Arrays as tensors on `device`, sharing memory where torch can."""
+
+    def convert(leaf: Any) -> Tensor | None:
+        if leaf is None:
+            return None
+        if not isinstance(leaf, Tensor):
+            leaf = np.asarray(leaf)
+            shareable = leaf.flags.c_contiguous and leaf.flags.writeable
+            leaf = torch.from_numpy(leaf if shareable else leaf.copy())
+        return leaf.to(device)  # type: ignore[no-any-return]
+
+    return map_leaves(convert, nest)

@@ -1,8 +1,6 @@
 """The few calls of CUDA that rlcore makes, in one place so that tests can stand in for them."""
 
-import contextlib
-import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -53,7 +51,6 @@ class Runtime:
             graph = torch.cuda.CUDAGraph()
             # Other threads, such as a data loader's, may go on using the GPU.
             with (
-                _no_garbage_collection(),
                 torch.cuda.graph(graph, stream=self._side, capture_error_mode="thread_local"),
             ):
                 outputs = function()
@@ -61,18 +58,6 @@ class Runtime:
 
     def _stream(self, side: bool) -> torch.cuda.Stream:
         return self._side if side else torch.cuda.current_stream(self.device)
-
-
-@contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Destroying an unreachable graph in the middle of a capture is an error."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def for_device(device: torch.device) -> Runtime | None:

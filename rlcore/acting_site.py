@@ -1,0 +1,37 @@
+"""What a collector tells a policy, so that the policy can act for it without Python."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore import masks
+from rlcore.nest import Nest, map_leaves
+from rlcore.spec import Spec, leaf_spaces
+
+UNTRACED = object()
+"""A policy's answer when it could run natively once it has acted on all the envs."""
+
+
+class Site:
+    """The pool and buffer that a policy acts for, as it needs them to run without Python."""
+
+    def __init__(
+        self, spec: Spec, info: Mapping[str, Any], fields: Mapping[str, Any], state: Nest
+    ) -> None:
+        """`state` is an example of what the buffer stores of the policy's, or None."""
+
+        def rows(space: Any) -> NDArray[Any]:
+            return np.zeros((spec.num_envs, *space.shape), space.dtype)
+
+        self.spec, self.info, self.fields, self.state = spec, info, fields, state
+        self.obs, self.ids = (
+            map_leaves(rows, leaf_spaces(spec.observation_space)),
+            np.arange(spec.num_envs),
+        )
+        self.mask = rows(info[masks.KEY]) if masks.KEY in info else None
+        self.tags: tuple[str, ...] = ()
+        """The fields that the policy is not to fill."""
+        self.wired: tuple[Any, Any] = None, None
+        """For the policy: what it last built for this site, after the key that it is good for."""

@@ -1,0 +1,180 @@
+"""Takes a batch through a learner's `prepare`, `step` and `observe`, captured for its device."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rlcore import compute
+from rlcore.batch import Batch, Rollout
+from rlcore.compute.cpu.replay import joined
+from rlcore.compute.guards import Unwatched
+from rlcore.learners.optimizers import Optimizers
+from rlcore.nest import Nest, leaves, map_leaves
+
+if TYPE_CHECKING:
+    from rlcore.learners.base import Learner
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one gradient step or one call of `update` gives, as tensors on the learner's device."""
+
+    metrics: dict[str, Tensor]
+    priorities: Tensor | None = None
+    """One per row of the batch, from learners that train on replay."""
+
+
+class Updater(Unwatched):
+    """A learner's count of updates, and the captures of each part of one."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.optimizers: Optimizers | None = None
+        """None until they have been looked for since the learner's attributes last changed."""
+        self._whole = compute.OnCpu(_update, gradients=True, collective=True)
+        self._prepare = compute.OnCpu(_prepare, collective=True)
+        self._step = compute.OnCpu(_step_on_rows, gradients=True, collective=True)
+        self._observe = compute.OnCpu(_observe, collective=True)
+        self._graphs = compute.OnCuda(_update, gradients=True, collective=True)
+
+    @property
+    def statuses(self) -> dict[str, str]:
+        """How each part last ran."""
+        parts = {"update": self._whole, "preparation": self._prepare, "step": self._step}
+        parts |= {"statistics": self._observe}
+        found = {name: part.status for name, part in parts.items() if part.status}
+        return found | ({"update": self._graphs.status} if self._graphs.status else {})
+
+    def is_multiple(self, period: int) -> bool:
+        return self.count % period == 0
+
+    def __call__(self, learner: "Learner", batch: Batch) -> Update:
+        bf16, state = learner.config.bf16, batch.state if isinstance(batch, Rollout) else None
+        # An array with no items tells the traced code the batch's shape.
+        given = vars(batch), state, _marker(batch.shape)
+        if self._graphs.suits(learner, learner.device):
+            return Update(
+                *self._graphs(learner, given, learner.device, bf16, learner.config.capture)
+            )
+        rows = _rows(learner, batch.shape)
+        if not (learner.in_minibatches and self._whole.usable()):
+            return Update(*self._whole(learner, given, rows, bf16))
+        table = map_leaves(_array, self._prepare(learner, given, rows, bf16))
+        metrics = [
+            self._step.each(learner, table, indices, bf16)
+            for indices in _minibatches(learner, _orders(learner, table).numpy(), batch.shape)
+        ]
+        self._observe(learner, given, rows, bf16)
+        return Update(_means(metrics))
+
+
+def _marker(shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    return np.empty((*shape, 0), np.uint8)
+
+
+def _rows(learner: "Learner", shape: tuple[int, ...]) -> tuple[slice | None, ...]:
+    """With a memory, a rollout's rows are its envs, and otherwise all of its steps."""
+    by_env = len(shape) == 2 and learner.policy.recurrent
+    return slice(1, 2) if by_env else slice(len(shape)), slice(1), None
+
+
+def _array(tensor: Tensor) -> Any:
+    return tensor if tensor.dtype is torch.bfloat16 else np.ascontiguousarray(tensor.numpy())
+
+
+def _orders(learner: "Learner", table: Nest) -> Tensor:
+    """[epochs, rows]: a shuffle for each."""
+    count, epochs = len(next(leaves(table))), range(getattr(learner.config, "epochs", 1))
+    return torch.stack([torch.randperm(count, generator=learner.generator) for _ in epochs])
+
+
+def _minibatches(learner: "Learner", orders: Any, shape: tuple[int, ...]) -> Iterator[Any]:
+    """Tables of indices, each row of which is a minibatch of about `batch_size` steps."""
+    count = orders.shape[1]
+    size = min(max(learner.config.batch_size * count // math.prod(shape), 1), count)
+    whole = count // size * size
+    if whole == count:
+        yield orders.reshape(-1, size)
+    for order in orders if whole < count else ():
+        yield order[:whole].reshape(-1, size)
+        yield order[None, whole:]
+
+
+def _means(metrics: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: values.mean(0) for name, values in joined(metrics).items()}
+
+
+# The functions below are what is traced. All that they are given is tensors.
+
+
+def _batch(fields: dict[str, Nest], state: Nest, marker: Tensor) -> Batch:
+    batch = Rollout.unchecked(dict(fields), tuple(marker.shape[:-1]))
+    batch.state = state
+    return batch if batch.shape[1:] else Batch.unchecked(vars(batch), batch.shape)
+
+
+@contextlib.contextmanager
+def _training(learner: "Learner") -> Iterator[None]:
+    learner.train()
+    try:
+        yield
+    finally:
+        learner.eval()
+
+
+def _step(learner: "Learner", batch: Batch) -> tuple[dict[str, Tensor], Tensor | None]:
+    with _training(learner):
+        update = learner.step(batch)
+    if not isinstance(update, Update):
+        raise TypeError(f"{type(learner).__name__}.step returned {update!r}, expected an Update")
+    metrics = {name: _reported(value, learner) for name, value in update.metrics.items()}
+    return metrics, None if update.priorities is None else _reported(update.priorities, learner)
+
+
+def _reported(value: Any, learner: "Learner") -> Tensor:
+    tensor = (
+        value.detach()
+        if isinstance(value, Tensor)
+        else torch.full((), value, device=learner.device)
+    )
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _observe(learner: "Learner", *given: Any) -> tuple[()]:
+    with torch.no_grad():
+        learner.observe(_batch(*given))
+    return ()
+
+
+def _prepare(learner: "Learner", *given: Any) -> dict[str, Nest]:
+    with torch.no_grad(), _training(learner):
+        return dict(Batch(learner.prepare(_batch(*given))).items())
+
+
+def _step_on_rows(learner: "Learner", table: Nest, chosen: Tensor) -> dict[str, Tensor]:
+    rows = map_leaves(lambda column: column.index_select(0, chosen), table)
+    return _step(learner, Batch.unchecked(rows, (len(chosen),)))[0]
+
+
+def _update(learner: "Learner", *given: Any) -> Nest:
+    """A whole update. If it has minibatches, a CPU captures its parts and repeats the step."""
+    if not learner.in_minibatches:
+        _observe(learner, *given)
+        return _step(learner, _batch(*given))
+    table = _prepare(learner, *given)
+    shapes = map_leaves(lambda column: range(len(column)), table)
+    orders = compute.drawn(lambda: _orders(learner, shapes), learner.generator, learner.device)
+    metrics = [
+        {name: value[None] for name, value in _step_on_rows(learner, table, chosen).items()}
+        for indices in _minibatches(learner, orders, tuple(given[-1].shape[:-1]))
+        for chosen in indices
+    ]
+    _observe(learner, *given)
+    return _means(metrics), None

@@ -1,0 +1,94 @@
+"""Distributions over a batch of actions, for acting and for learning alike.
+
+None has a generator of its own: `sample` takes the random numbers that a draw stands for.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rlcore import masks
+from rlcore.ops import tanh_gaussian_log_prob
+
+MASKED_LOGIT = -1e30
+"""The score of a masked action. Unlike infinity, its product with a probability of 0 is 0."""
+
+_LOG_STD_RANGE = (-10.0, 2.0)
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+def mask_logits(logits: Tensor, mask: Tensor | None) -> Tensor:
+    """Scores [..., actions], with those that the mask does not allow far below the rest."""
+    return logits if mask is None else logits.masked_fill(~masks.allowed(mask), MASKED_LOGIT)
+
+
+class Categorical:
+    """One of the actions that `mask` allows, counted from 0, from `logits` [B, actions]."""
+
+    def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
+        self.log_probs = mask_logits(logits, mask).log_softmax(1)
+
+    def sample(self, uniform: Tensor) -> Tensor:
+        """The actions that numbers [B] within (0, 1) stand for."""
+        totals = self.log_probs.exp().cumsum(1)
+        # Scaled by the sum, so that rounding leaves no chance over for a masked last action.
+        return (totals[:, :-1] <= uniform[:, None] * totals[:, -1:]).sum(1)
+
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.log_probs.gather(1, action[:, None])[:, 0]
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum(1)
+
+
+class Gaussian:
+    """Independent normal axes, from `mean` [B, A] and a `log_std` that broadcasts against it."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std = mean, log_std
+
+    def sample(self, normal: Tensor) -> Tensor:
+        """The actions that standard normal numbers [B, A] stand for."""
+        return torch.addcmul(self.mean, self.log_std.exp(), normal)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        distance = ((action - self.mean) * (-self.log_std).exp()).square().sum(1)
+        return -0.5 * distance - (self.log_std + _HALF_LOG_TAU).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + (_HALF_LOG_TAU + 0.5)).sum(-1).expand(len(self.mean))
+
+
+class SquashedGaussian:
+    """tanh of a Gaussian, whose log-deviations are kept from -10 to 2. All are [B, A].
+
+    Its entropy has no closed form: the negated `log_prob` of a sample estimates it.
+    """
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.unsquashed = Gaussian(mean, log_std.clamp(*_LOG_STD_RANGE))
+
+    def sample(self, normal: Tensor) -> Tensor:
+        return self.unsquashed.sample(normal).tanh()
+
+    def mode(self) -> Tensor:
+        return self.unsquashed.mean.tanh()
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        limit = 1 - torch.finfo(action.dtype).eps
+        return self._log_prob(action.clamp(-limit, limit).atanh())
+
+    def sample_with_log_prob(self, normal: Tensor) -> tuple[Tensor, Tensor]:
+        """Exact even where tanh saturates, which `log_prob` of the sample cannot be."""
+        pre_tanh = self.unsquashed.sample(normal)
+        return pre_tanh.tanh(), self._log_prob(pre_tanh)
+
+    def _log_prob(self, pre_tanh: Tensor) -> Tensor:
+        return tanh_gaussian_log_prob(self.unsquashed.mean, self.unsquashed.log_std, pre_tanh)

@@ -1,0 +1,83 @@
+"""Wires a policy's captured step of acting to a pool and a buffer, for the native collector."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore import _core, masks
+from rlcore.acting_site import Site
+from rlcore.compute.cpu.replay import Program
+from rlcore.compute.tracing import Ref, refs_in
+from rlcore.nest import Nest, leaves
+
+
+def wire(
+    program: Program, given: dict[str, Nest], uniform_draws: int, site: Site
+) -> _core.NativePolicy | None:
+    """`given` is an example of the program's inputs, which then serves as their memory.
+
+    None if some output would have to be converted or refused, which the Python path does.
+    """
+    action, next_state, extras = program.outputs
+    outputs: list[Ref] = refs_in(program.outputs)
+    arrays: list[Any] = list(leaves(given))
+    first = {
+        name: sum(1 for _ in leaves(dict([*given.items()][:at]))) for at, name in enumerate(given)
+    }
+    count = len(arrays)
+    arrays += [np.zeros(ref.shape, str(ref.storage.dtype)[6:]) for ref in outputs]
+    places = iter(range(count, len(arrays)))
+    if not (program.row_wise and all(isinstance(x, Ref) for x in (action, *extras.values()))):
+        return None
+    action_at, state_at = next(places), None if next_state is None else next(places)
+    recorded = dict(zip(extras, places, strict=True))
+
+    def fits(array: NDArray[Any], like: Any) -> bool:
+        return (array.dtype, array.shape) == (like.dtype, (site.spec.num_envs, *like.shape))
+
+    if not fits(arrays[action_at], site.spec.action_space):
+        return None
+    if any(array.shape[:1] != (site.spec.num_envs,) for array in arrays[count:]):
+        return None
+    if ("state" in given) != (state_at is not None):
+        return None
+    if state_at is not None and not fits(arrays[state_at], given["state"][0]):
+        return None
+
+    leaf_count = len(list(leaves(given["obs"])))
+    # Each key's column is followed by that of its presence.
+    names = [name for key in site.info for name in (key, f"_{key}")]
+    columns = {name: at for at, name in enumerate(names, leaf_count)}
+    seen = [(at, at) for at in range(leaf_count)]
+    seen += [(first["mask"], columns[masks.KEY])] if "mask" in given else []
+    stored, stored_seen = [], []
+    for at, (name, field) in enumerate(site.fields.items()):
+        if name in site.tags:
+            continue
+        if name in recorded and fits(arrays[recorded[name]], field):
+            stored.append((at, recorded[name]))
+        elif name in recorded or name in columns:
+            space = site.info.get(name)
+            if (
+                name in recorded
+                or space is None
+                or (space.dtype, space.shape) != (field.dtype, field.shape)
+            ):
+                return None
+            stored_seen.append((at, columns[name]))
+    if site.state is not None and state_at is not None:
+        if not (isinstance(site.state, np.ndarray) and fits(given["state"], site.state[0])):
+            return None
+        stored.append((len(site.fields), first["state"]))
+    return _core.NativePolicy(
+        program.native,
+        arrays,
+        seen=seen,
+        action=action_at,
+        recorded=list(recorded.items()),
+        draws=(first["draws"], uniform_draws) if "draws" in given else None,
+        memory=None if state_at is None else (first["state"], state_at),
+        stored=stored,
+        stored_seen=stored_seen,
+    )
