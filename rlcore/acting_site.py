@@ -33,5 +33,8 @@ class Site:
         self.mask = rows(info[masks.KEY]) if masks.KEY in info else None
         self.tags: tuple[str, ...] = ()
         """The fields that the policy is not to fill."""
+        # What the policy keeps for this site: an example of its inputs, whether it needed a mask
+        # then, and what it last built after the key that this is good for.
+        self.example: dict[str, Nest] | None = None
+        self.needed_mask = False
         self.wired: tuple[Any, Any] = None, None
-        """For the policy: what it last built for this site, after the key that it is good for."""

@@ -97,8 +97,10 @@ class Recorded(Batch):
 class Rollout(Recorded):
     """Steps shaped [T, N], with the policy's `state` [N] as it was for the first of them."""
 
-    __slots__ = ("state",)
+    __slots__ = ("breaks", "state")
     state: Nest
+    breaks: Any
+    """If a learner sets it: the flat indices of the steps that the next row does not follow."""
 
 
 class Sample(Batch):

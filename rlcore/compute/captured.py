@@ -16,6 +16,7 @@ _KEPT = 12
 # Tracing costs as much as some tens of eager calls, so it has to be earned. Counted in calls, and
 # never by the clock, so that a run stays repeatable.
 _FIRST_TRACES, _CALLS_PER_TRACE = 24, 400
+_MOST_CREDIT = _FIRST_TRACES * _CALLS_PER_TRACE
 # A call that changes Python state, as an optimiser's first does, gets only a few more tries.
 _COST_OF_A_CHANGE = 6
 
@@ -68,13 +69,27 @@ class Captured(Unwatched, Generic[_ReplayT]):
     def __init__(self, function: Callable[..., Nest], **options: Any) -> None:
         self.function, self.options = function, options
         self.entries: list[Entry[_ReplayT]] = []
-        self.status: str | None = None
-        """How the latest call ran, in words, or None before the first."""
-        self._credit = _FIRST_TRACES * _CALLS_PER_TRACE
+        self._latest: Entry[_ReplayT] | None = None
+        self._called = False
+        self._credit = _MOST_CREDIT
         self._obstacle = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (type(self), self.function, self.options)
+
+    @property
+    def status(self) -> str | None:
+        """How the latest call ran, in words, or None before the first."""
+        entry = self._latest
+        if entry is None or entry.replay is None:
+            reason = entry.refusal if entry else self._obstacle
+            return f"in torch, since {reason}" if self._called else None
+        callbacks = ", ".join(entry.replay.callbacks)
+        return f"captured, with torch for {callbacks}" if callbacks else "captured"
+
+    @property
+    def is_collective(self) -> bool:
+        return ranks.count() > 1 and bool(self.options.get("collective"))
 
     @property
     def may_trace(self) -> bool:
@@ -89,13 +104,8 @@ class Captured(Unwatched, Generic[_ReplayT]):
 
     def count(self, entry: Entry[_ReplayT] | None, calls: int = 1) -> None:
         """Note that this many calls are made with the entry, or for want of one."""
-        self._credit = min(self._credit + calls, _FIRST_TRACES * _CALLS_PER_TRACE)
-        if entry is None or entry.replay is None:
-            self.status = f"in torch, since {entry.refusal if entry else self._obstacle}"
-        elif entry.replay.callbacks:
-            self.status = f"captured, with torch for {', '.join(entry.replay.callbacks)}"
-        else:
-            self.status = "captured"
+        self._credit, self._latest = min(self._credit + calls, _MOST_CREDIT), entry
+        self._called = True
 
     @_without_garbage_collection()
     def trace(
@@ -110,7 +120,6 @@ class Captured(Unwatched, Generic[_ReplayT]):
 
         `compile` gives the replay, or the reason that there can be none.
         """
-        together = self.options.get("collective", False)
         self._credit -= _CALLS_PER_TRACE
         self._obstacle = self._what_changed()
         attempt = Attempt(self.function, owner, tensors, device, self.draws_on_host)
@@ -124,7 +133,7 @@ class Captured(Unwatched, Generic[_ReplayT]):
             self._credit = max(self._credit - _COST_OF_A_CHANGE * _CALLS_PER_TRACE, 0)
             return None, None
         outcome = attempt.refusal or compile(attempt)
-        if together and ranks.anywhere(isinstance(outcome, str))[0]:
+        if self.is_collective and ranks.anywhere(isinstance(outcome, str))[0]:
             outcome = outcome if isinstance(outcome, str) else "another rank cannot capture it"
         if isinstance(outcome, str):
             self._obstacle = outcome if ":" in outcome.partition(" ")[0] else f"it {outcome}"

@@ -37,6 +37,7 @@ _DYNAMIC = {"getattr", "setattr", "delattr", "vars", "__dict__", "attrgetter", "
 _GLOBAL_HOOKS = [
     value for name, value in vars(hooks).items() if name.startswith("_global_") and value == {}
 ]
+_ARRAY = "dtype", "ndim"
 _IMPORT = dis.opmap["IMPORT_NAME"]
 _MOST_CHECKS = 200_000
 
@@ -93,7 +94,8 @@ class Watcher:
     def guard(self) -> _core.Guard:
         """Whether everything is still as it was before the call."""
         tensors = tuple(self.tensors)
-        checks = self._checks + self._tensor_checks
+        # By kind, so that the processor can predict its way through them.
+        checks = sorted(self._checks, key=operator.itemgetter(0)) + self._tensor_checks
         if tensors:
             # torch's own check of their types, dtypes, shapes, strides and requires_grad.
             alike = torch._C._dynamo.guards.TensorGuards(
@@ -145,8 +147,8 @@ class Watcher:
         if own_grad or not names.isdisjoint(("backward", "zero_grad")):
             self._watch_gradients()
         self._names |= names
-        for name in [name for name in self._unnamed if self._is_named(name)]:
-            for attributes in self._unnamed.pop(name, ()):
+        for name in list(self._unnamed) if self._all_names else names & self._unnamed.keys():
+            for attributes in self._unnamed.pop(name, ()) if self._is_named(name) else ():
                 self._entry(attributes, name)
         if trusted:
             return
@@ -288,7 +290,8 @@ class Watcher:
         elif isinstance(value, set | collections.deque | bytearray):
             self._checks.append((_CALL, operator.eq, (value, value.copy()), True))
         elif isinstance(value, np.ndarray) and value.dtype != object:
-            self._checks.append((_CALL, _contents, (value,), _contents(value)))
+            self._checks.append((_CALL, np.ndarray.tobytes, (value,), value.tobytes()))
+            self._checks += [(_ATTRIBUTE, value, name, getattr(value, name)) for name in _ARRAY]
         elif not isinstance(value, tuple | frozenset) and purity.hides_state(kind):
             return self.refuse(f"uses {label}, a {kind.__name__} whose state cannot be watched")
         if isinstance(value, list | tuple | set | frozenset | collections.deque):
@@ -348,7 +351,3 @@ class _Pause:
     def __exit__(self, *exception: object) -> None:
         self._watcher.paused, profile = self._before
         sys.setprofile(profile)
-
-
-def _contents(array: Any) -> bytes:
-    return repr((array.dtype, array.shape)).encode() + array.tobytes()  # type: ignore[no-any-return]

@@ -37,6 +37,9 @@ EFFECTS = {"print", "input", "open", "breakpoint", "manual_seed", "seed", "set_s
 
 BOOKKEEPING = {"__doc__", "__module__", "__annotations__", "__dict__", "__weakref__", "_abc_impl"}
 BOOKKEEPING |= {"__dataclass_fields__", "__dataclass_params__", "__slotnames__", "__orig_bases__"}
+# These change only along with the hooks and buffers that they describe.
+BOOKKEEPING |= {"_forward_hooks_with_kwargs", "_forward_hooks_always_called"}
+BOOKKEEPING |= {"_non_persistent_buffers_set"}
 
 # Their functions keep no state that a result depends on, beyond that of their arguments.
 _TRUSTED = {"torch", "numpy", "gymnasium", "builtins", "math", "cmath", "operator", "_operator"}

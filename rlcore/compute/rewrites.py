@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from rlcore.compute import cells
 from rlcore.compute.guards import Watcher
 from rlcore.compute.tracing import Recorder
 
@@ -82,9 +83,8 @@ def _lstm(func: Callable[..., Any], x: Tensor, state: Any, weights: Any, *settin
         to_input, to_state, *biases = weights[layer * each : (layer + 1) * each]
         outputs = []
         for driven in functional.linear(x, to_input, biases[0] + biases[1] if biased else None):
-            keep, forget, new, show = torch.addmm(driven, output, to_state.T).chunk(4, 1)
-            cell = torch.addcmul(forget.sigmoid() * cell, keep.sigmoid(), new.tanh())
-            outputs.append(output := show.sigmoid() * cell.tanh())
+            output, cell = cells.lstm(driven, output, cell, to_state)
+            outputs.append(output)
         x = torch.stack(outputs)
         last.append((output, cell))
     return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*last, strict=True))

@@ -1,7 +1,6 @@
 """Whether capture may stand in for torch just now, and the threads that it may use."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 import torch
@@ -13,10 +12,11 @@ _core.set_kernel_threads(limits.usable_cores())
 
 
 def switched_on() -> bool:
-    setting = os.environ.get("RLCORE_KERNELS", "on")
-    if setting != "on":
+    # os.environ takes a microsecond to say that a name is not there, and this runs at every step.
+    setting = _core.getenv("RLCORE_KERNELS")
+    if setting is not None:
         checks.one_of("value of RLCORE_KERNELS", setting, ("on", "off"))
-    return setting == "on"
+    return setting != "off"
 
 
 def torch_is_plain() -> bool:

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rlcore import checks, masks, ranks
@@ -12,7 +13,7 @@ from rlcore.batch import Batch, Rollout
 from rlcore.configs import PPOConfig
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
-from rlcore.nest import Nest, map_leaves
+from rlcore.nest import Nest, leaves, map_leaves
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.mlp import MLP
 from rlcore.nets.networks import Network
@@ -21,6 +22,9 @@ from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.ops import gae, vtrace
 from rlcore.policies import CategoricalPolicy, GaussianPolicy
 from rlcore.policies.distributions import Categorical, Gaussian
+
+# The share of a rollout's steps that there is room for among its breaks, beside its last row.
+_MOST_BREAKS = 1 / 16
 
 
 class PPO(base.Learner):
@@ -90,13 +94,20 @@ class PPO(base.Learner):
             for draw in (batch.draw.min(), batch.draw.max()):
                 checks.integer("draw", draw, 0, int(actions.n) - 1)
 
+    def update(self, batch: Batch) -> base.Update:
+        if len(batch.shape) != 2 or not all(name in batch for name in self.needs):
+            return super().update(batch)
+        rollout = Rollout.unchecked(vars(batch), batch.shape)
+        rollout.state, rollout.breaks = getattr(batch, "state", None), _breaks(batch)
+        return super().update(rollout)
+
     def prepare(self, batch: Batch) -> dict[str, Nest]:
         """With a memory, a row is one env's whole horizon and the state at its start."""
         config, steps = self.config, batch.flatten()
         state = batch.state if self.policy.recurrent else None
         seen, actor, after = self._shared(steps, state)
         value = self._restored(self.critic(seen)).view(batch.shape)
-        next_value = self.value(steps.next_obs, after).view(batch.shape)
+        next_value = self._next_values(batch, value, after)
         reward, log_prob = batch.reward.float(), steps.log_prob
         if "restarted" in batch:
             # Such a row is no transition. This reward makes its advantage 0.
@@ -149,6 +160,17 @@ class PPO(base.Learner):
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         return base.Update(metrics | {"approx_kl": (ratio - 1 - log_ratio).mean()})
 
+    def _next_values(self, batch: Batch, value: Tensor, after: Tensor | None) -> Tensor:
+        """V(next_obs), which is V(obs) of the next row wherever that follows."""
+        next_obs, breaks = batch.flatten().next_obs, batch.breaks
+        if breaks is None:
+            return self.value(next_obs, after).view(batch.shape)
+        chosen = map_leaves(
+            lambda x: x if x is None else x.index_select(0, breaks), (next_obs, after)
+        )
+        following = torch.cat([value[1:], value[:1]]).flatten()
+        return following.scatter(0, breaks, self.value(*chosen)).view(batch.shape)
+
     def _shared(self, steps: Batch, state: Tensor | None) -> tuple[Nest, Any, Tensor | None]:
         """What actor and critic both read, the rest of the actor, and the state after each step."""
         inputs, network = self.policy.inputs(steps.obs), self.policy.network
@@ -165,3 +187,16 @@ class PPO(base.Learner):
 
     def _restored(self, output: Tensor) -> Tensor:
         return self.return_scale.restore(output[:, 0])
+
+
+def _breaks(rollout: Batch) -> NDArray[np.int64] | None:
+    """Padded with repeats, so that their number needs no new trace. None if there are too many."""
+    pairs = list(zip(leaves(rollout.obs), leaves(rollout.next_obs), strict=True))
+    if not all(type(leaf) is np.ndarray for pair in pairs for leaf in (*pair, rollout.terminated)):
+        return None
+    broken = np.logical_or(rollout.terminated, rollout.truncated, order="C")
+    broken[-1] = True
+    for obs, next_obs in pairs:
+        broken.flat[np.flatnonzero(obs[1:] != next_obs[:-1]) // max(obs[0, 0].size, 1)] = True
+    found, room = np.flatnonzero(broken), broken.shape[1] + int(_MOST_BREAKS * broken.size)
+    return np.resize(found, room) if len(found) <= room < broken.size else None

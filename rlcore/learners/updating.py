@@ -1,6 +1,7 @@
 """Takes a batch through a learner's `prepare`, `step` and `observe`, captured for its device."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from rlcore.nest import Nest, leaves, map_leaves
 
 if TYPE_CHECKING:
     from rlcore.learners.base import Learner
+
+_BY_FIRST_AXIS = slice(1), slice(1), None, None
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,11 @@ class Updater(Unwatched):
         return self.count % period == 0
 
     def __call__(self, learner: "Learner", batch: Batch) -> Update:
-        bf16, state = learner.config.bf16, batch.state if isinstance(batch, Rollout) else None
+        bf16, state, breaks = learner.config.bf16, None, None
+        if isinstance(batch, Rollout):
+            state, breaks = getattr(batch, "state", None), getattr(batch, "breaks", None)
         # An array with no items tells the traced code the batch's shape.
-        given = vars(batch), state, _marker(batch.shape)
+        given = vars(batch), state, breaks, _marker(batch.shape)
         if self._graphs.suits(learner, learner.device):
             return Update(
                 *self._graphs(learner, given, learner.device, bf16, learner.config.capture)
@@ -75,14 +80,16 @@ class Updater(Unwatched):
         return Update(_means(metrics))
 
 
+@functools.lru_cache(16)
 def _marker(shape: tuple[int, ...]) -> NDArray[np.uint8]:
     return np.empty((*shape, 0), np.uint8)
 
 
 def _rows(learner: "Learner", shape: tuple[int, ...]) -> tuple[slice | None, ...]:
     """With a memory, a rollout's rows are its envs, and otherwise all of its steps."""
-    by_env = len(shape) == 2 and learner.policy.recurrent
-    return slice(1, 2) if by_env else slice(len(shape)), slice(1), None
+    if len(shape) == 1:
+        return _BY_FIRST_AXIS
+    return slice(1, 2) if learner.policy.recurrent else slice(len(shape)), slice(1), None, None
 
 
 def _array(tensor: Tensor) -> Any:
@@ -114,9 +121,9 @@ def _means(metrics: list[dict[str, Tensor]]) -> dict[str, Tensor]:
 # The functions below are what is traced. All that they are given is tensors.
 
 
-def _batch(fields: dict[str, Nest], state: Nest, marker: Tensor) -> Batch:
+def _batch(fields: dict[str, Nest], state: Nest, breaks: Tensor | None, marker: Tensor) -> Batch:
     batch = Rollout.unchecked(dict(fields), tuple(marker.shape[:-1]))
-    batch.state = state
+    batch.state, batch.breaks = state, breaks
     return batch if batch.shape[1:] else Batch.unchecked(vars(batch), batch.shape)
 
 

@@ -5,7 +5,9 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from rlcore.compute import cells
 from rlcore.configs import Memory
 from rlcore.nest import Nest
 from rlcore.nets.mlp import ACTIVATIONS, MLP
@@ -45,14 +47,16 @@ class RecurrentNetwork(nn.Module):
     def advance(self, inputs: Nest, state: Tensor) -> tuple[Tensor, Tensor]:
         """The same, with what the head reads in place of its outputs."""
         seen = self._embed(inputs)
-        state = self._step(seen, state)
-        return torch.cat([state[:, : self.size], seen], 1), state
+        parts = self._step(self._drive(seen), state.split(self.size, 1))
+        return torch.cat([parts[0], seen], 1), torch.cat(parts, 1)
 
     def burn_in(self, inputs: Nest, state: Tensor, steps: Tensor) -> Tensor:
         """The state of each sequence after its own number of `steps` [B]."""
-        for time, seen in enumerate(self._embed(inputs).unflatten(0, (-1, len(state)))):
-            state = torch.where((steps > time)[:, None], self._step(seen, state), state)
-        return state
+        parts = state.split(self.size, 1)
+        for time, driven in enumerate(self._drive(self._embed(inputs)).split(len(state))):
+            pairs = zip(self._step(driven, parts), parts, strict=True)
+            parts = tuple(torch.where((steps > time)[:, None], new, old) for new, old in pairs)
+        return torch.cat(parts, 1)
 
     def unroll(self, inputs: Nest, state: Tensor) -> Tensor:
         """The outputs [T, B, outputs] along sequences that each lie within one episode."""
@@ -64,14 +68,13 @@ class RecurrentNetwork(nn.Module):
 
     def unroll_episodes(self, inputs: Nest, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
         """What `advance` gives at every step, flattened. The state is cleared where `first` is."""
-        seen, states = self._embed(inputs), []
-        for seen_now, first_now in zip(
-            seen.split(len(state)), first.split(len(state)), strict=True
-        ):
-            state = self._step(seen_now, state.masked_fill(first_now[:, None], 0))
-            states.append(state)
-        after = torch.cat(states)
-        return torch.cat([after[:, : self.size], seen], 1), after
+        seen, parts, states = self._embed(inputs), state.split(self.size, 1), []
+        starts = first[:, None].split(len(state))
+        for driven, start in zip(self._drive(seen).split(len(state)), starts, strict=True):
+            parts = self._step(driven, tuple(part.masked_fill(start, 0) for part in parts))
+            states.append(parts)
+        after = [torch.cat(each) for each in zip(*states, strict=True)]
+        return torch.cat([after[0], seen], 1), torch.cat(after, 1)
 
     def _embed(self, inputs: Nest) -> Tensor:
         features = self.encoder(inputs)
@@ -79,12 +82,21 @@ class RecurrentNetwork(nn.Module):
             return in_dtype_of(self.core, features)
         return ACTIVATIONS[self.activation](through(self.torso, features))
 
-    def _step(self, seen: Tensor, state: Tensor) -> Tensor:
-        weights: Any = self.core.all_weights[0]
+    def _drive(self, seen: Tensor) -> Tensor:
+        """What the input adds to the gates, which needs no state and so is done for all steps."""
+        to_input, _, input_bias, state_bias = self.core.all_weights[0]
         with _without_autocast(seen):
+            return functional.linear(
+                seen, to_input, input_bias + state_bias if self._is_lstm else input_bias
+            )
+
+    def _step(self, driven: Tensor, parts: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """The parts of a state are the output, and then an LSTM's cell."""
+        _, to_state, _, state_bias = self.core.all_weights[0]
+        with _without_autocast(driven):
             if self._is_lstm:
-                return torch.cat(torch.lstm_cell(seen, state.split(self.size, 1), *weights), 1)
-            return torch.gru_cell(seen, state, *weights)
+                return cells.lstm(driven, parts[0], parts[1], to_state)
+            return (cells.gru(driven, parts[0], to_state, state_bias),)
 
 
 def _without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[Any]:

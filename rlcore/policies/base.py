@@ -108,11 +108,15 @@ class NetworkPolicy(nn.Module):
         """For a collector's loop: this policy with no Python in it, None, or else UNTRACED."""
         if type(self).act is not NetworkPolicy.act or "act" in vars(self):
             return None
-        if self.inputs.checks_on_host or not isinstance(state, np.ndarray | None):
-            return None
-        given = self._given(site.obs, site.mask, state, site.ids, explore)
-        if explore:
-            given["draws"] = np.zeros((len(site.ids), sum(self.draws_per_step())), np.float32)
+        if site.example is None or self.needs_mask != site.needed_mask:
+            if self.inputs.checks_on_host or not isinstance(state, np.ndarray | None):
+                return None
+            site.example = self._given(site.obs, site.mask, state, site.ids, explore)
+            if explore:
+                count = sum(self.draws_per_step())
+                site.example["draws"] = np.zeros((len(site.ids), count), np.float32)
+            site.needed_mask = self.needs_mask
+        given = site.example
         found = self.acting.find((given,), _ROWS, self.bf16)
         if found is None:
             traceable = self.acting.may_trace and self.acting.usable() and self.device.type == "cpu"

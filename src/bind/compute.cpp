@@ -1,5 +1,7 @@
 #include "bind/compute.h"
 
+#include <cstdlib>
+
 #include "base/host.h"
 #include "compute/parallel.h"
 
@@ -215,6 +217,7 @@ void bind_compute(py::module_& module) {
   module.def("set_kernel_threads", set_kernel_threads);
   module.def("kernel_threads", kernel_threads);
   module.def("burn", burn);
+  module.def("getenv", [](const char* name) -> const char* { return std::getenv(name); });
   module.attr("has_bf16") = find_kernel("multiply_bf16", Type::kF32, Type::kF32).run != nullptr;
   py::class_<Signature>(module, "Signature")
       .def(py::init<py::handle>())

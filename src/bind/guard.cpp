@@ -43,6 +43,9 @@ class Guard {
   // The index of the first check that fails, or -1.
   Py_ssize_t first_failure() const {
     for (const Check& check : checks_) {
+      // A step in between has usually pushed them out of the nearest cache.
+      if (const size_t ahead = &check - checks_.data() + kAhead; ahead < checks_.size())
+        __builtin_prefetch(checks_[ahead].object);
       if (holds(check)) continue;
       if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
         throw py::error_already_set();
@@ -56,6 +59,8 @@ class Guard {
   py::tuple checks;
 
  private:
+  static constexpr size_t kAhead = 12;
+
   struct Check {
     Kind kind;
     PyObject *object, *key, *expected;

@@ -287,7 +287,7 @@ class Graph:
         wanted, live = set[Value](), []
         for node in reversed(self.nodes):
             if node.needed or not wanted.isdisjoint(node.values):
-                wanted.update(node.reads)
+                wanted.update(value for value in node.reads if value.memory is None)
                 live.append(node)
         return live[::-1]
 

@@ -4,12 +4,13 @@ In a tile's own memory the rows are the innermost axis, so that they lie in the 
 Whatever a program does to one row is then vectorised, at any width and with no shuffles.
 """
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from rlcore.compute.cpu.graph import Memory, Node
-from rlcore.compute.cpu.views import Shape
+from rlcore.compute.cpu.views import Shape, extent
 
 PADDING = 16
 """Tiles are multiples of this many rows."""
@@ -17,6 +18,13 @@ PADDING = 16
 NEVER, AFTER_FIRST_TILE, ALWAYS = range(3)
 EPILOGUES = (None, "relu", "relu_gradient", "tanh_gradient")
 REDUCTIONS = {"sum", "dot", "amax", "amin", "argmax", "argmin", "cumsum"}
+MOVES = {"copy", "gather", "scatter", "scatter_add"}
+
+
+@functools.cache
+def is_elementwise(op: str) -> bool:
+    """Each item of its output is made from the items at that place in its inputs."""
+    return op not in {"", *REDUCTIONS, *MOVES} and not op.startswith(("multiply", "outer", "pair"))
 
 
 def padded(count: int) -> int:
@@ -95,6 +103,22 @@ class Instruction:
 
 ABSENT = Operand(Buffer("float32", 0), 0, ())
 """In place of an optional operand."""
+
+
+def span(instruction: Instruction, operand: Operand) -> range:
+    """The items of a buffer outside the tiles that an operand lies within."""
+    if instruction.callback or instruction.indexed[1] or "pair" in instruction.op:
+        return range(operand.buffer.size)
+    sizes = instruction.sizes
+    sizes = (instruction.rows.count, *sizes[1:]) if instruction.rows else sizes
+    return range(operand.offset, operand.offset + extent(sizes, operand.strides))
+
+
+def overlap(first: Instruction, a: Operand, second: Instruction, b: Operand) -> bool:
+    if a.buffer is not b.buffer:
+        return False
+    one, other = span(first, a), span(second, b)
+    return one.start < other.stop and other.start < one.stop
 
 
 def merged(axes: Iterable[Axis]) -> list[Axis]:

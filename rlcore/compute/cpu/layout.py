@@ -13,10 +13,10 @@ from rlcore.compute.cpu.graph import F32, Memory, UnsupportedError, Value
 from rlcore.compute.cpu.instructions import (
     ABSENT,
     EPILOGUES,
-    REDUCTIONS,
     Buffer,
     Instruction,
     Operand,
+    is_elementwise,
     padded,
 )
 from rlcore.compute.cpu.rules.registry import DTYPES
@@ -27,7 +27,6 @@ _SCRATCH, _ARENA, _CONSTANTS = range(3)
 _ITEM_BYTES = {name: np.dtype(name).itemsize for name in DTYPES}
 # The time of an elementwise item, and of starting an instruction, in multiply-adds.
 _ITEM_COST, _START_COST = 4, 600
-_NOT_ELEMENTWISE = {*REDUCTIONS, "copy", "gather", "scatter", "scatter_add", "pair"}
 
 
 class _Allocator:
@@ -211,9 +210,10 @@ def _can_overwrite(instruction: Instruction, buffer: Buffer) -> bool:
     out, *inputs = instruction.operands
     if buffer is out.buffer or (buffer.dtype, buffer.size) != (out.buffer.dtype, out.buffer.size):
         return False
-    if instruction.op in _NOT_ELEMENTWISE:
-        return False
-    if instruction.op.startswith("multiply") and buffer in (inputs[0].buffer, inputs[1].buffer):
+    if instruction.op.startswith("multiply"):
+        if buffer in (inputs[0].buffer, inputs[1].buffer):
+            return False
+    elif not is_elementwise(instruction.op):
         return False
     return all(each[1:] == out[1:] for each in inputs if each.buffer is buffer)
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from rlcore import _core
+from rlcore.compute.cpu.fusion import fuse_multiply_adds, fuse_stores
 from rlcore.compute.cpu.graph import Memory, Node
 from rlcore.compute.cpu.layout import Layout
 from rlcore.compute.cpu.lowering import Lowering
@@ -41,7 +42,7 @@ def plan(
         if operation is not None:
             lowering.lower(operation)
     results = [(lowering.output(ref), ref.shape) for ref in outputs] + flags
-    nodes = lowering.graph.live_nodes()
+    nodes = fuse_multiply_adds(lowering.graph.live_nodes())
 
     count = next((math.prod(ref.shape[axes]) for ref, axes in inputs if axes), 1)
     inner = {
@@ -62,7 +63,9 @@ def plan(
             or not (_tiled(nodes, count, inner, bf16, acting) if few else tiler).mixes_rows
         )
     )
-    phases = schedule(tiler.selector.instructions, set(memories) if row_wise else set())
+    phases = schedule(
+        fuse_stores(tiler.selector.instructions), set(memories) if row_wise else set()
+    )
     reading = [
         number
         for number, phase in enumerate(phases)

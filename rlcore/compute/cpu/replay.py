@@ -86,6 +86,9 @@ class Program:
         return [tensor.detach().numpy() for tensor in self._written]
 
 
+_Found = tuple[Entry[Program], list[NDArray[Any]]]
+
+
 class OnCpu(Captured[Program]):
     """Takes nests of arrays or tensors, and gives what the function does, with no gradients.
 
@@ -98,12 +101,15 @@ class OnCpu(Captured[Program]):
     ) -> Nest:
         if not self.usable():
             return self.eagerly(owner, inputs, bf16)
-        for entry, arrays in self._matches(inputs, rows, bf16):
+        found = self._find(inputs, rows, bf16)
+        while found is not None:
+            entry, arrays = found
             self.count(entry)
             if entry.replay is None:
                 return self.eagerly(owner, inputs, bf16)
             if (result := entry.replay.run(arrays)) is not None:
                 return result
+            found = self._search(self._plain(inputs), rows, bf16, after=entry)
         return self._first_call(owner, inputs, rows, bf16, trace)
 
     def each(self, owner: object, table: Nest, indices: NDArray[np.int64], bf16: bool) -> Nest:
@@ -119,11 +125,9 @@ class OnCpu(Captured[Program]):
             done.append(map_leaves(lambda x: x[None], self(owner, (table, chosen), rows, bf16)))
         return done[0] if len(done) == 1 else joined(done)
 
-    def find(
-        self, inputs: Nest, rows: Rows, bf16: bool
-    ) -> tuple[Entry[Program], list[NDArray[Any]]] | None:
+    def find(self, inputs: Nest, rows: Rows, bf16: bool) -> _Found | None:
         """The entry for such a call now, and the inputs' leaves."""
-        return next(self._matches(inputs, rows, bf16), None) if self.usable() else None
+        return self._find(inputs, rows, bf16) if self.usable() else None
 
     def eagerly(self, owner: object, inputs: Nest, bf16: bool) -> Nest:
         tensors = to_tensors(inputs, _CPU)
@@ -135,25 +139,18 @@ class OnCpu(Captured[Program]):
     def usable(self) -> bool:
         return switch.torch_is_plain() and switch.switched_on()
 
-    def _matches(
-        self, inputs: Nest, rows: Rows, bf16: bool
-    ) -> Iterator[tuple[Entry[Program], list[NDArray[Any]]]]:
-        together = ranks.count() > 1 and self.options.get("collective", False)
+    def _find(self, inputs: Nest, rows: Rows, bf16: bool) -> _Found | None:
         found = self._search(inputs, rows, bf16) or self._search(self._plain(inputs), rows, bf16)
         # A trace talks to the other ranks too, so if one of them traces, all do.
-        if together and ranks.anywhere(found is None)[0]:
-            return
-        while found is not None:
-            yield found
-            found = self._search(self._plain(inputs), rows, bf16, self.entries.index(found[0]) + 1)
+        return None if self.is_collective and ranks.anywhere(found is None)[0] else found
 
     def _search(
-        self, inputs: Nest, rows: Rows, bf16: bool, start: int = 0
-    ) -> tuple[Entry[Program], list[NDArray[Any]]] | None:
-        for entry in self.entries[start:]:
-            signature, *setting = entry.form
-            arrays = signature.match(inputs)
-            if arrays is not None and setting == [rows, bf16] and entry.holds():
+        self, inputs: Nest, rows: Rows, bf16: bool, after: Entry[Program] | None = None
+    ) -> _Found | None:
+        entries, setting = self.entries, (rows, bf16)
+        for entry in entries[entries.index(after) + 1 :] if after else entries:
+            arrays = entry.form[0].match(inputs)
+            if arrays is not None and entry.form[1] == setting and entry.holds():
                 return entry, arrays
         return None
 
@@ -178,11 +175,11 @@ class OnCpu(Captured[Program]):
             if leaf is not None and (type(leaf) is not np.ndarray or leaf.dtype.name not in DTYPES):
                 self._obstacle = f"an input is of {leaf.dtype}, or needs a gradient"
                 allowed = False
-        if ranks.count() > 1 and self.options.get("collective", False):
+        if self.is_collective:
             allowed = not ranks.anywhere(not allowed)[0]
         entry = attempt = None
         if allowed:
-            form = (signature := _core.Signature(plain)), rows, bf16
+            form = (signature := _core.Signature(plain)), (rows, bf16)
             compile = functools.partial(self._compile, rows, bf16)
             with self.modes():
                 entry, attempt = self.trace(owner, to_tensors(plain, _CPU), form, _CPU, compile)

@@ -1,22 +1,13 @@
-"""Sorts instructions into phases, between which the threads meet, and fuses neighbours.
+"""Sorts instructions into phases, between which the threads meet.
 
 An even phase runs in order on one thread. An odd one has a region for each kind of rows.
 """
 
 import collections
-import math
 
+from rlcore.compute.cpu.fusion import fuse_epilogues
 from rlcore.compute.cpu.graph import Memory
-from rlcore.compute.cpu.instructions import (
-    ABSENT,
-    EPILOGUES,
-    REDUCTIONS,
-    Buffer,
-    Instruction,
-    Operand,
-    Rows,
-)
-from rlcore.compute.cpu.views import extent
+from rlcore.compute.cpu.instructions import Buffer, Instruction, Operand, Rows, span
 
 Region = list[Instruction]
 _Edges = dict[Instruction, list[tuple[Instruction, bool]]]
@@ -43,8 +34,32 @@ def schedule(instructions: list[Instruction], last: set[Memory]) -> list[list[Re
         phases[instruction.phase].setdefault(instruction.rows, []).append(instruction)
     uses = collections.Counter(each.buffer for i in instructions for each in i.operands)
     return [
-        [_fused(region, uses) for region in phases[number].values()] for number in sorted(phases)
+        [
+            fuse_epilogues(part, uses)
+            for rows, region in phases[number].items()
+            for part in (_unconnected(region, edges) if rows and rows.flat else [region])
+        ]
+        for number in sorted(phases)
     ]
+
+
+def _unconnected(region: Region, edges: _Edges) -> list[Region]:
+    """The parts that have nothing to do with each other, such as the steps of two weights."""
+    leaders = {instruction: instruction for instruction in region}
+
+    def leader(instruction: Instruction) -> Instruction:
+        while leaders[instruction] is not instruction:
+            instruction = leaders[instruction]
+        return instruction
+
+    for instruction in region:
+        for earlier, _ in edges[instruction]:
+            if earlier in leaders:
+                leaders[leader(instruction)] = leader(earlier)
+    parts: dict[Instruction, Region] = {}
+    for instruction in region:
+        parts.setdefault(leader(instruction), []).append(instruction)
+    return list(parts.values())
 
 
 def _dependencies(instructions: list[Instruction]) -> _Edges:
@@ -68,9 +83,9 @@ def _dependencies(instructions: list[Instruction]) -> _Edges:
                 if writes:
                     writer[buffer] = instruction
                 continue
-            span = _span(instruction, operand)
+            own = span(instruction, operand)
             for other, its, its_span, wrote in accesses.setdefault(buffer, []):
-                overlap = span.start < its_span.stop and its_span.start < span.stop
+                overlap = own.start < its_span.stop and its_span.start < own.stop
                 if (writes or wrote) and overlap and other is not instruction:
                     in_step = (
                         its == operand
@@ -78,16 +93,8 @@ def _dependencies(instructions: list[Instruction]) -> _Edges:
                         and its.strides[:1] > (0,)
                     )
                     found.append((other, not (in_step and other.rows is instruction.rows)))
-            accesses[buffer].append((instruction, operand, span, writes))
+            accesses[buffer].append((instruction, operand, own, writes))
     return edges
-
-
-def _span(instruction: Instruction, operand: Operand) -> range:
-    if instruction.callback or instruction.indexed[1] or "pair" in instruction.op:
-        return range(operand.buffer.size)
-    sizes = instruction.sizes
-    sizes = (instruction.rows.count, *sizes[1:]) if instruction.rows else sizes
-    return range(operand.offset, operand.offset + extent(sizes, operand.strides))
 
 
 def _gap(earlier: Instruction, later: Instruction, whole: bool) -> bool:
@@ -111,71 +118,3 @@ def _sink(instructions: list[Instruction], edges: _Edges) -> None:
         for earlier, whole in edges[instruction]:
             limit = instruction.phase - _gap(earlier, instruction, whole)
             latest[earlier] = min(limit, latest.get(earlier, limit))
-
-
-def _fused(region: Region, uses: collections.Counter[Buffer]) -> Region:
-    """A product takes over the elementwise work that follows it, and a sole copy its source's."""
-    result: dict[Instruction, None] = {}
-    makers: dict[Buffer, Instruction] = {}
-    for instruction in region:
-        for position, operand in enumerate(instruction.operands[1:], 1):
-            maker = makers.get(operand.buffer)
-            if maker and uses[operand.buffer] == 2 and _absorb(maker, instruction, position):
-                del result[maker]
-                instruction = maker
-                break
-        result[instruction] = None
-        if instruction.callback or instruction.operands[0].buffer.memory:
-            # A product may not be moved past a change of its weights.
-            makers = makers if instruction.rows else {}
-        elif instruction.op.startswith("multiply"):
-            makers[instruction.operands[0].buffer] = instruction
-    return list(result)
-
-
-def _absorb(product: Instruction, after: Instruction, position: int) -> bool:
-    if product.epilogue or after.op not in ("add", *EPILOGUES) or after.op in REDUCTIONS:
-        return False
-    read, whole = after.operands[position], product.operands[0]
-    if (
-        math.prod(after.sizes) != whole.buffer.size
-        or extent(after.sizes, read.strides) != whole.buffer.size
-    ):
-        return False
-    if read.offset or read.strides[0] != 1 or (position != 1 and after.op != "add"):
-        return False
-    others = [each for at, each in enumerate(after.operands) if at != position]
-    carried = [_carried_over(each, after, read, product) for each in others]
-    if None in carried or carried[0].strides[0] != 1:  # type: ignore[union-attr]
-        return False
-    out, *extra = (each for each in carried if each)
-    for operand in extra:
-        varies = operand.strides[0] == 1
-        slot = 5 if after.op != "add" else 3 + varies
-        roomy = operand.buffer.is_local or product.rows is None
-        if (
-            product.operands[slot] is not ABSENT
-            or (varies and not roomy)
-            or (slot == 5 and not varies)
-        ):
-            return False
-        product.operands[slot] = operand
-    product.operands[0], product.epilogue = out, None if after.op == "add" else after.op
-    return True
-
-
-def _carried_over(
-    operand: Operand, after: Instruction, read: Operand, product: Instruction
-) -> Operand | None:
-    """An operand of `after`, which reads the product as `read`, on the product's own axes."""
-    strides = []
-    for size, stride in zip(product.sizes, product.operands[0].strides, strict=True):
-        within = [
-            own * (stride // step)
-            for length, step, own in zip(after.sizes, read.strides, operand.strides, strict=True)
-            if step and stride % step == 0 and step <= stride and stride * size <= step * length
-        ]
-        if stride and not within:
-            return None
-        strides.append(within[0] if stride else 0)
-    return operand._replace(strides=tuple(strides))

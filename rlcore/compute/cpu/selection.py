@@ -7,6 +7,7 @@ from rlcore.compute.cpu.graph import F32
 from rlcore.compute.cpu.instructions import (
     ABSENT,
     AFTER_FIRST_TILE,
+    MOVES,
     PADDING,
     REDUCTIONS,
     Axis,
@@ -20,7 +21,6 @@ from rlcore.compute.cpu.instructions import (
 
 # These have to see only real rows: they may raise, or they move rows about.
 _EXACT = {"gather", "scatter", "scatter_add", "wrap_index", "floor_divide"}
-_MOVES = {"copy", "gather", "scatter", "scatter_add"}
 # Below this many inputs or outputs, a layer gains nothing from bfloat16.
 _LEAST_FOR_BF16 = 16
 
@@ -75,7 +75,7 @@ class Selector:
         else:
             lane = min(axes, key=lambda axis: axis.strides[0] or math.inf, default=lone)
         loops = Loops(places, [axis for axis in axes if axis is not lane], lane)
-        for operand in range(1, count) if op not in _MOVES else ():
+        for operand in range(1, count) if op not in MOVES else ():
             if loops.lane.strides[operand] > 1:
                 self.compact(loops, operand)
         return self.emit(op, loops)
@@ -91,7 +91,7 @@ class Selector:
                 if any(axis.strides[0] and not axis.strides[varying] for axis in axes) or summed:
                     self._load(loops, varying)
                     return self._multiply(loops, varying)
-        for operand in range(1, len(loops.places)) if op not in _MOVES else ():
+        for operand in range(1, len(loops.places)) if op not in MOVES else ():
             if loops.lane.strides[operand] > 1:
                 self._load(loops, operand)
         return self.emit(op, loops)

@@ -173,12 +173,18 @@ class Tiler:
                 if place.rows is not None and (place.local or not handed_on):
                     candidate = place.rows, first, position, place.inner
                     (flat if place.rows.flat else found).append(candidate)
-        found.sort(key=lambda candidate: candidate[0].count != self.count)
+        found.sort(key=lambda each: (each[0].tiles == 1, each[0].count != self.count))
         (op, (out, *inputs), indexed), axes = statements[0], loops[0]
         if op == "dot" and len(out.shape) >= 3 and out.dtype == F32:
             by_rows = [view.strides[-3] > 0 for view in inputs]
             if out.shape[-3] >= FEWEST_ROWS and out.strides[-3] and by_rows[0] != by_rows[1]:
-                return [*found, (self._rows_of(out.shape[-3]), 0, 0, out.strides[-3])]
+                own = self._rows_of(out.shape[-3]), 0, 0, out.strides[-3]
+                # Few sequences fill one tile, but all their steps together give each thread some.
+                lone = [
+                    rows.tiles == 1 and statements[0].views[position].strides[-3] == inner
+                    for rows, _, position, inner in found
+                ]
+                return [own] if lone and all(lone) and own[0].tiles > 2 else [*found, own]
         if len(statements) > 1 or indexed or not axes or not self.cuts_arrays:
             return found
         size, strides = axes[-1]

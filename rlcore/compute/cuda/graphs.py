@@ -79,7 +79,7 @@ class OnCuda(Captured[Graph]):
         form = map_leaves(_form, inputs), bf16
         entry = next((each for each in self.entries if each.form == form and each.holds()), None)
         missing = entry is None
-        if self.options.get("collective", False):
+        if self.is_collective:
             # A trace talks to the other ranks too, so if one of them traces, all do.
             missing, spent = ranks.anywhere(missing, not self.may_trace)
             entry, missing = None if missing else entry, missing and not spent

@@ -33,6 +33,11 @@ struct Partner {
   static constexpr int of(size_t lane) { return lane ^ kDistance; }
 };
 
+template <size_t kFirst>
+struct Alternate {
+  static constexpr int of(size_t lane) { return 2 * lane + kFirst; }
+};
+
 // Every lane of the result is the join of all lanes.
 template <class Op, size_t kDistance, class V>
 RLCORE_INLINE V across(V values) {
@@ -76,7 +81,31 @@ template <class T, class Op, bool kProducts>
   };
   const V start = all(Op::kStart);
 
-  for (int64_t i = 0; i < outputs; ++i) {
+  int64_t i = 0;
+  if constexpr (std::is_same_v<Op, Sum<float>>) {
+    // A bias's gradient: many short sums, whose lanes are added up together.
+    for (; !keeps_lanes && out_next == 1 && i + kStep <= outputs; i += kStep) {
+      V sums[kStep] = {};
+      for (int64_t k = 0; k < depth; ++k) {
+        for (int64_t lane = 0; lane < count; lane += kStep) {
+          const int64_t some = least(kStep, count - lane);
+          const auto real = first_lanes<T>(some);
+#pragma GCC unroll 16
+          for (int64_t r = 0; r < kStep; ++r) sums[r] += real ? term(i + r, k, lane, some) : V{};
+        }
+      }
+#pragma GCC unroll 4
+      for (int64_t left = kStep / 2; left > 0; left /= 2) {
+#pragma GCC unroll 8
+        for (int64_t r = 0; r < left; ++r) {
+          sums[r] = shuffle<Alternate<0>>(sums[2 * r], sums[2 * r + 1]) +
+                    shuffle<Alternate<1>>(sums[2 * r], sums[2 * r + 1]);
+        }
+      }
+      store(out.data + i, call.fresh ? sums[0] : load(out.data + i) + sums[0]);
+    }
+  }
+  for (; i < outputs; ++i) {
     T* to = out.data + i * out_next;
     const bool fresh = call.fresh && (i == 0 || out_next != 0);
     V total = start;
