@@ -1,6 +1,7 @@
 """What `train` and `resume` share: running, and reporting the result."""
 
 import dataclasses
+import gc
 import json
 import os
 import shlex
@@ -83,8 +84,11 @@ def launch(
         envs._belongs_to_run = True
         if options.data:
             source, more["eval_env"] = _dataset(options.data, learner, config, envs), envs
+        train = rlcore.train
+        # What torch's import made stays to the end, so the garbage collector need not go over it.
+        gc.freeze()
         try:
-            run = rlcore.train(learner, source, seed=seed, **passed, **more)
+            run = train(learner, source, seed=seed, **passed, **more)
         except KeyboardInterrupt:
             if more["run_dir"] and (more["run_dir"] / runs.RECORD).exists():
                 print(f"to carry on: {_resuming(options, env, more['run_dir'])}", file=sys.stderr)

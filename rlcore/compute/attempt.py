@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from rlcore.compute.guards import Watcher
 from rlcore.compute.rewrites import Rewriter
@@ -22,6 +23,7 @@ class _Current(threading.local):
 
 
 _current = _Current()
+_gradients = WeakIdKeyDictionary()
 
 
 def decide(question: Callable[[], _T]) -> _T:
@@ -74,6 +76,7 @@ class Attempt:
         tensors: Nest,
         device: torch.device,
         draws_on_host: bool,
+        modes: contextlib.AbstractContextManager[None],
     ) -> None:
         self.watcher = watcher = Watcher()
         self.recorder = recorder = Recorder(watcher, device)
@@ -85,13 +88,13 @@ class Attempt:
         self.error: Exception | None = None
         self.changes: str | None = None
         """What Python state the call changed."""
-        self.settles_gradients = False
-        """It gave some parameter its first `grad` or took it away, and would not do so again."""
+        self.gradients: list[tuple[Tensor, Tensor | None]] = []
+        """Each parameter whose `grad` the call replaced, and with what."""
         _current.attempt = self
         try:
-            with watcher.watching(function, owner), Rewriter(watcher, recorder), recorder:
+            with modes, watcher.watching(function, owner), Rewriter(watcher, recorder), recorder:
                 self.result = function(owner, *tensors)
-                self._keep_gradients_in_place()
+                self._settle_gradients()
         except Exception as error:
             self.error = error
         finally:
@@ -106,15 +109,21 @@ class Attempt:
     def undo(self) -> None:
         self.recorder.undo()
         for tensor, before in self.watcher.gradients:
-            if before is None and tensor.grad is not None:
-                tensor.grad.zero_()
+            tensor.grad = before
 
-    def _keep_gradients_in_place(self) -> None:
-        """A replay cannot give a parameter another tensor for its `grad`, so it fills the same."""
+    def _settle_gradients(self) -> None:
+        """A replay cannot make a new tensor for a `grad`, so each parameter has one for good."""
         for tensor, before in self.watcher.gradients:
-            if before is not None and tensor.grad is not None and tensor.grad is not before:
-                before.copy_(tensor.grad.detach())
-                tensor.grad = before
+            made = tensor.grad
+            if made is not None and made is not before:
+                with self.watcher.pause():
+                    own = _gradients.get(tensor)
+                    if own is None or (own.shape, own.dtype) != (made.shape, made.dtype):
+                        own = _gradients[tensor] = torch.empty_like(made)
+                tensor.grad = own.copy_(made.detach())
+                self.watcher.tensors.append(own)
+            if tensor.grad is not before:
+                self.gradients.append((tensor, tensor.grad))
 
     def _review(self) -> None:
         watcher, trace = self.watcher, self.recorder.trace
@@ -131,6 +140,5 @@ class Attempt:
                     f"uses a tensor of shape {tuple(tensor.shape)} from nowhere it names"
                 )
         self.guard = watcher.guard()
-        if (failed := self.guard.first_failure()) >= 0:
+        if (failed := self.guard.first_failure()) >= 0 and not watcher.is_about_gradients(failed):
             self.changes = watcher.describe(failed)
-            self.settles_gradients = watcher.is_about_gradients(failed)

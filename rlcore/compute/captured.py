@@ -122,10 +122,7 @@ class Captured(Unwatched, Generic[_ReplayT]):
         """
         self._credit -= _CALLS_PER_TRACE
         self._obstacle = self._what_changed()
-        attempt = Attempt(self.function, owner, tensors, device, self.draws_on_host)
-        if attempt.settles_gradients and not attempt.watcher.refusal:
-            attempt.undo()
-            attempt = Attempt(self.function, owner, tensors, device, self.draws_on_host)
+        attempt = Attempt(self.function, owner, tensors, device, self.draws_on_host, self.modes())
         if attempt.error is not None:
             # If it is the caller's own, calling again raises it with nothing of this in between.
             attempt.undo()

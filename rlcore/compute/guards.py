@@ -5,22 +5,22 @@ object reached so far the attributes that it names. Nothing can be changed by co
 name it, so each is noted before the call can have changed it.
 """
 
+import builtins
 import collections
 import contextlib
-import dis
 import functools
 import gc
 import operator
 import sys
 import types
 import typing
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as hooks
 
 from rlcore import _core
 from rlcore.compute import purity
@@ -34,11 +34,14 @@ _ENTRY, _LENGTH, _TYPE, _ITEM, _ATTRIBUTE, _CALL = range(6)
 _ALWAYS = {"_parameters", "_buffers", "_modules"}
 _ALWAYS |= {"__call__", "__getitem__", "__getattr__", "__iter__", "__bool__", "__len__"}
 _DYNAMIC = {"getattr", "setattr", "delattr", "vars", "__dict__", "attrgetter", "globals"}
+_REFLECTIVE = {"dataclasses", "copy", "inspect"}
 _GLOBAL_HOOKS = [
-    value for name, value in vars(hooks).items() if name.startswith("_global_") and value == {}
+    value
+    for module in ("torch.nn.modules.module", "torch.optim.optimizer")
+    for name, value in vars(sys.modules[module]).items()
+    if name.startswith("_global_") and isinstance(value, dict)
 ]
 _ARRAY = "dtype", "ndim"
-_IMPORT = dis.opmap["IMPORT_NAME"]
 _MOST_CHECKS = 200_000
 
 
@@ -63,7 +66,7 @@ class Watcher:
         self._codes: set[types.CodeType] = set()
         self._entries: set[tuple[int, str]] = set()
         self._names, self._own_names, self._all_names = set(_ALWAYS), set[str](), False
-        self._unnamed: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
+        self._unnamed: dict[str, list[tuple[dict[str, Any], bool]]] = collections.defaultdict(list)
         self._uses_gradients = False
         self._asides, self._aside = purity.asides(), typing.cast(types.FrameType | None, None)
         self._modules: list[types.ModuleType] = []
@@ -93,7 +96,7 @@ class Watcher:
 
     def guard(self) -> _core.Guard:
         """Whether everything is still as it was before the call."""
-        tensors = tuple(self.tensors)
+        tensors = tuple({id(tensor): tensor for tensor in self.tensors}.values())
         # By kind, so that the processor can predict its way through them.
         checks = sorted(self._checks, key=operator.itemgetter(0)) + self._tensor_checks
         if tensors:
@@ -115,6 +118,8 @@ class Watcher:
         kind, owner, key, _ = self._order[index]
         if kind in (_ENTRY, _ATTRIBUTE):
             return str(key)
+        if kind == _CALL and key and isinstance(key[0], str):
+            return key[0]
         return self._labels.get(id(key[0] if kind == _CALL and key else owner), "a tensor")
 
     def _on_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
@@ -139,52 +144,67 @@ class Watcher:
         package = str(scope.get("__name__"))
         if package.startswith("rlcore.compute"):
             return
+        if package in purity.SOURCES_OF_CHANCE:
+            self.refuse(f"uses {package}, whose results a replay would repeat")
         names = {*code.co_names, *(each for each in code.co_consts if type(each) is str)}
         trusted = purity.is_trusted(package) or package.partition(".")[0] in sys.stdlib_module_names
-        if not (trusted or package.startswith("rlcore.")) and not self._all_names:
-            self._all_names = not _DYNAMIC.isdisjoint(code.co_names)
+        own = not (trusted or package.startswith("rlcore."))
+        self._all_names |= package in _REFLECTIVE or (
+            own and not _DYNAMIC.isdisjoint(code.co_names)
+        )
         own_grad = "grad" in names and "autograd" not in names and not trusted
         if own_grad or not names.isdisjoint(("backward", "zero_grad")):
             self._watch_gradients()
         self._names |= names
         for name in list(self._unnamed) if self._all_names else names & self._unnamed.keys():
-            for attributes in self._unnamed.pop(name, ()) if self._is_named(name) else ():
-                self._entry(attributes, name)
+            for attributes, fixed in self._unnamed.pop(name, ()):
+                self._attribute_if_named(attributes, name, fixed)
         if trusted:
             return
         self._own_names |= names
-        for module in self._modules:
-            self._look_into(vars(module), names)
-        if any(
-            isinstance(scope.get(name), types.ModuleType) and purity.is_impure(scope[name].__name__)
-            for name in names
-        ):
-            # Worth telling such a module from an attribute that only shares its name.
-            loaded = {each.argval for each in dis.get_instructions(code) if "GLOBAL" in each.opname}
-            self._look_into(scope, names, only=loaded)
-        else:
-            self._look_into(scope, names)
-        if _IMPORT in code.co_code[::2]:
-            self._look_into(sys.modules, {part for name in names for part in name.split(".")})
+        for module in list(self._modules):
+            self._look_into(module, names)
+        for imported, path in purity.global_paths(code):
+            self._follow(sys.modules if imported else scope, path)
 
-    def _is_named(self, name: str) -> bool:
+    def _attribute_if_named(self, attributes: dict[str, Any], name: str, fixed: bool) -> None:
+        """`fixed` attributes are a trusted library's, which no `getattr` is taken to reach."""
         # A space's generator moves whenever anyone samples from it.
-        return name in self._names or (self._all_names and name != "_np_random")
+        if name in self._names or (self._all_names and not fixed and name != "_np_random"):
+            self._entry(attributes, name)
+        else:
+            self._unnamed[name].append((attributes, fixed))
 
-    def _look_into(
-        self, scope: dict[str, Any], names: set[str], only: set[str] | None = None
-    ) -> None:
-        """A module's entries of these names, and so on down through the modules among them."""
-        for name in (names if only is None else only) & scope.keys():
-            value = scope[name]
-            if not isinstance(value, types.ModuleType):
-                self._entry(scope, name)
-                continue
+    def _follow(self, scope: dict[str, Any], path: tuple[str, ...]) -> None:
+        """A global and then attributes, of which only those on the way count in a module."""
+        name, *rest = path
+        if name not in scope:
+            if not hasattr(builtins, name):
+                self._checks.append((_CALL, scope.__contains__, (name,), False))
+        elif rest and isinstance(module := scope[name], types.ModuleType):
             self._entry(scope, name, visit=False)
-            if purity.is_impure(value.__name__):
-                self.refuse(f"uses {value.__name__}, whose results a replay would repeat")
-            elif value.__name__ != scope.get("__name__"):
-                self._look_into(vars(value), names - {name})
+            if purity.is_impure(module.__name__):
+                self.refuse(f"uses {module.__name__}, whose results a replay would repeat")
+            else:
+                self._follow(vars(module), tuple(rest))
+        else:
+            self._entry(scope, name)
+            self._visit(scope[name], name)
+
+    def _look_into(self, module: types.ModuleType, names: set[str]) -> None:
+        """For a module that is passed around, so that any code may take any of its names."""
+        scope, everything = vars(module), self._all_names and not purity.is_trusted(module.__name__)
+        if purity.is_impure(module.__name__):
+            return self.refuse(f"uses {module.__name__}, whose results a replay would repeat")
+        if not purity.is_trusted(module.__name__):
+            self._checks.append((_LENGTH, scope, len(scope), None))
+        for name in list(scope) if everything else names & scope.keys():
+            if not name.startswith("__"):
+                self._entry(
+                    scope,
+                    name,
+                    visit=name in names or not isinstance(scope[name], types.ModuleType),
+                )
 
     def _entry(self, owner: dict[Any, Any], key: Any, label: str = "", visit: bool = True) -> None:
         if (id(owner), key) not in self._entries and key in owner:
@@ -211,7 +231,10 @@ class Watcher:
             self._visit_tensor(value)
         elif isinstance(value, types.ModuleType):
             self._modules.append(value)
-            self._look_into({value.__name__: value}, self._own_names | {value.__name__})
+            self._look_into(value, self._own_names)
+        elif isinstance(value, weakref.ref):
+            self._checks.append((_CALL, value, (), value()))
+            self._visit(value(), label)
         elif isinstance(value, type):
             self._visit_class(value)
         elif not self._visit_callable(value, label):
@@ -221,7 +244,14 @@ class Watcher:
         if type(tensor) not in (Tensor, nn.Parameter) or tensor.layout != torch.strided:
             return
         self.tensors.append(tensor)
+        trained = tensor.requires_grad
+        self._cleanup.callback(
+            lambda: (
+                tensor.requires_grad is trained or self.refuse("changes requires_grad as it runs")
+            )
+        )
         self._tensor_checks.append((_CALL, Tensor.data_ptr, (tensor,), tensor.data_ptr()))
+        self._visit_attributes(vars(tensor), "a tensor")
         if tensor.requires_grad:
             self._attribute(tensor, "_backward_hooks", "a tensor's hook")
             if self._uses_gradients:
@@ -240,7 +270,7 @@ class Watcher:
             return
         # The dict behind the read-only proxy.
         (attributes,) = gc.get_referents(vars(kind))
-        self._visit_attributes(attributes, kind.__name__)
+        self._visit_attributes(attributes, kind.__name__, purity.is_trusted(kind.__module__))
         for base in kind.__bases__:
             self._visit(base, base.__name__)
 
@@ -252,6 +282,7 @@ class Watcher:
                 if not (value.__module__ or "").startswith(("rlcore.", "torch.")):
                     for name in ("__code__", "__defaults__", "__kwdefaults__"):
                         self._attribute(value, name, label)
+                    self._visit_attributes(vars(value), label)
             if purity.is_impure(value.__module__ or ""):
                 self.refuse(f"uses {label}, whose results a replay would repeat")
         elif isinstance(value, types.MethodType):
@@ -278,8 +309,13 @@ class Watcher:
         if purity.is_fixed(kind):
             return
         if isinstance(value, torch.optim.Optimizer):
+            if hasattr(value.step, "_wrapped_by_lr_sched"):
+                # A scheduler notes the first step so, only to be able to warn of a wrong order.
+                vars(value)["_opt_called"] = True
             for group in value.param_groups:
                 self._schedule(group)
+        if isinstance(value, collections.OrderedDict) and len(value) > 1:
+            self._checks.append((_CALL, _in_order, (value, list(value)), True))
         if isinstance(value, dict):
             self._checks.append((_LENGTH, value, len(value), None))
             for key in value:
@@ -308,16 +344,14 @@ class Watcher:
                 self._checks.append((_ATTRIBUTE, value, "__dict__", attributes))
             self._visit_attributes(attributes, label)
 
-    def _visit_attributes(self, attributes: dict[str, Any], label: str) -> None:
+    def _visit_attributes(
+        self, attributes: dict[str, Any], label: str, fixed: bool = False
+    ) -> None:
         self._labels[id(attributes)] = f"the attributes of {label}"
         self._checks.append((_LENGTH, attributes, len(attributes), None))
         for name in list(attributes):
-            if name in purity.BOOKKEEPING:
-                continue
-            if self._is_named(name):
-                self._entry(attributes, name)
-            else:
-                self._unnamed[name].append(attributes)
+            if name not in purity.BOOKKEEPING:
+                self._attribute_if_named(attributes, name, fixed)
 
     def _schedule(self, group: dict[str, Any]) -> None:
         """A learning rate is a tensor during the call, so that a new one needs no new trace."""
@@ -332,7 +366,13 @@ class Watcher:
 
         # Only the form that takes one tensor at a time accepts that.
         usual = {"foreach": group["foreach"]} if "foreach" in group else {}
-        self._cleanup.callback(lambda: group.update(usual, lr=float(group["lr"])))
+
+        def restore() -> None:
+            if group["lr"] is not rate or rate._version:
+                self.refuse("changes a learning rate as it runs")
+            group.update(usual, lr=float(group["lr"]))
+
+        self._cleanup.callback(restore)
         group.update(dict.fromkeys(usual, False), lr=rate)
 
 
@@ -351,3 +391,7 @@ class _Pause:
     def __exit__(self, *exception: object) -> None:
         self._watcher.paused, profile = self._before
         sys.setprofile(profile)
+
+
+def _in_order(mapping: dict[Any, Any], keys: list[Any]) -> bool:
+    return list(mapping) == keys

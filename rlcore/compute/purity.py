@@ -1,13 +1,13 @@
 """Which code and objects a replay can stand in for."""
 
 import builtins
+import dis
 import enum
 import functools
 import signal
 import sys
 import types
 import typing
-import weakref
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,6 @@ IMMUTABLE = (
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.finfo),
     # A generator's draws are operations like any other, and its seeding is one of the EFFECTS.
     torch.Generator,
-    # What the code reaches through one is watched if it is held somewhere else too.
-    weakref.ref,
     # A policy's, which is drawn from before the call.
     _core.Noise,
 )
@@ -47,7 +45,21 @@ _TRUSTED |= {"abc", "_abc", "bisect", "collections", "_collections", "_collectio
 _TRUSTED |= {"contextlib", "copyreg", "dataclasses", "enum", "functools", "_functools", "inspect"}
 _TRUSTED |= {"itertools", "numbers", "re", "types", "typing", "typing_extensions", "warnings"}
 _TRUSTED |= {"weakref", "_weakrefset", "importlib", "_frozen_importlib", "threading", "statistics"}
-_IMPURE = ("numpy.random", "random", "secrets", "time", "datetime", "uuid", "os", "sys", "logging")
+_IMPURE: tuple[str, ...] = (
+    "numpy.random",
+    "random",
+    "secrets",
+    "time",
+    "datetime",
+    "uuid",
+    "os",
+    "sys",
+    "logging",
+)
+_IMPURE += ("pathlib", "io", "glob", "shutil", "socket", "subprocess", "posixpath", "genericpath")
+
+SOURCES_OF_CHANCE = {"random", "secrets", "gymnasium.utils.seeding"}
+"""Modules that make a call unrepeatable even if it only reaches them through trusted code."""
 
 
 def is_impure(module: str) -> bool:
@@ -69,6 +81,23 @@ def asides() -> set[types.CodeType]:
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     functions: list[Any] = [*handlers, sys.modules["_frozen_importlib"]._find_and_load]
     return {each.__code__ for each in functions if hasattr(each, "__code__")}
+
+
+@functools.lru_cache(4096)
+def global_paths(code: types.CodeType) -> set[tuple[bool, tuple[str, ...]]]:
+    """Each global that the code uses, or module that it imports, and the attributes taken of it."""
+    found: list[tuple[bool, list[str]]] = []
+    goes_on = False
+    for instruction in dis.get_instructions(code):
+        op, name = instruction.opname, instruction.argval
+        if op.endswith("_GLOBAL") or op in ("LOAD_NAME", "IMPORT_NAME"):
+            found.append((op == "IMPORT_NAME", [name]))
+            goes_on = op != "IMPORT_NAME"
+        elif goes_on and op in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"):
+            found[-1][1].append(name)
+        elif op != "EXTENDED_ARG":
+            goes_on = False
+    return {(imported, tuple(path)) for imported, path in found}
 
 
 def is_compiled_function(value: Any) -> bool:

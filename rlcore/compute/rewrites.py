@@ -15,7 +15,17 @@ from rlcore.compute.tracing import Recorder
 
 # These read a tensor's memory without going through an operator.
 _RAW_READS = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__", "apply_"}
+_RAW_READS |= {"__float__", "__int__", "__index__"}
+# These read the tensors in a list that they are given in the same way.
+_FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor", "new", "__getitem__", "__setitem__"}
 _SCALED = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
+_AUGMENTED: dict[str, Callable[..., Any]] = {
+    "add_": torch.add,
+    "sub_": torch.sub,
+    "mul_": torch.mul,
+    "div_": torch.div,
+}
+_AUGMENTED |= {"__idiv__": torch.div, "__itruediv__": torch.div, "pow_": torch.pow}
 
 
 class Rewriter(TorchFunctionMode):
@@ -43,8 +53,13 @@ class Rewriter(TorchFunctionMode):
             return _one_hot(func, *args, **kwargs)
         if name == "lstm" and len(args) == 9 and isinstance(args[1], list | tuple):
             return _lstm(func, *args)
-        if name in ("tensor", "as_tensor") and args and _holds_tensors(args[0]):
-            self._watcher.refuse(f"reads tensors' values in Python (torch.{name})")
+        if name in _FROM_LISTS:
+            indices = args[1] if name.startswith("__") and isinstance(args[1], tuple) else args
+            if any(map(_holds_tensors, (*indices, *kwargs.values()))):
+                self._watcher.refuse(f"reads tensors' values in Python ({name})")
+        if args and name in _AUGMENTED and any(args[0] is rate for _, rate in self._watcher.rates):
+            # It stands for a float, which `*=` does not change in place.
+            return _AUGMENTED[name](*args)
         return func(*args, **kwargs)
 
 

@@ -48,7 +48,7 @@ class Adam(nn.Module):
                 [parts[at].view_as(self._trained[at]) for at in live]
                 for parts in (x.split(self._sizes) for x in (self.first_moment, self.second_moment))
             )
-            gradients = tuple(ranks.mean_of_each(found))
+            gradients = tuple(each.to(first[0].dtype) for each in ranks.mean_of_each(found))
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
             scale = (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
             gradients = torch._foreach_mul(gradients, scale)

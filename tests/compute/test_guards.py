@@ -1,5 +1,6 @@
 """Whatever a trace could freeze is changed between calls, and the results follow eager torch."""
 
+import collections
 import cProfile
 import dataclasses
 import functools
@@ -10,10 +11,12 @@ import sys
 import time
 import types
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 from torch import nn
 
 from rlcore import compute
@@ -22,16 +25,28 @@ from tests.compute.helpers import Owner, assert_replays
 FACTOR = 2.0
 TABLE = {"rates": [1.0, 2.0]}
 settings = types.ModuleType("settings")
-settings.shift = 1.0
+settings.shift, settings.settings, settings.passed = 1.0, {"scale": 1.0}, 1.0
 
 
 def helper(x, power=2):
-    return x**power
+    return x**power * getattr(helper, "gain", 1)
+
+
+def read_from(module):
+    return module.passed
+
+
+@dataclasses.dataclass
+class Weights:
+    first: float = 1.0
 
 
 @dataclasses.dataclass(slots=True)
 class Slotted:
     size: float = 1.0
+
+
+HELD = Weights()
 
 
 class Layers(nn.Module):
@@ -42,6 +57,8 @@ class Layers(nn.Module):
         self.body = nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU(0.1), nn.Dropout(0.0))
         self.array, self.slotted, self.flags = np.ones(4, np.float32), Slotted(), {"a"}
         self.tensor, self.scaled = torch.ones(4), functools.partial(torch.mul, other=2)
+        self.weights, self.ordered = Weights(), collections.OrderedDict(a=1.0, b=2.0)
+        self.weak = weakref.ref(HELD)
         self.by_name, captured = 1.0, [1.0]
         self.closure = lambda x: x * captured[0]
 
@@ -52,6 +69,9 @@ class Layers(nn.Module):
     def forward(self, x):
         y = self.body(x) * self.gain * FACTOR * TABLE["rates"][-1] + settings.shift + self.offset
         y = y * torch.from_numpy(self.array) + self.tensor + len(self.flags)
+        y = y * settings.settings["scale"] * read_from(settings) * next(iter(self.ordered.values()))
+        y = y * sum(dataclasses.asdict(self.weights).values()) * self.weak().first
+        y = y * getattr(self.tensor, "gain", 1)
         return helper(self.closure(self.scaled(y))) * getattr(self, "_".join(["by", "name"]))
 
 
@@ -69,6 +89,13 @@ CHANGES = {
     "a global": lambda net, patch: patch.setitem(globals(), "FACTOR", 3.0),
     "a global's contents": lambda net, patch: patch.setitem(TABLE, "rates", [1.0, 2.0, 5.0]),
     "a module's attribute": lambda net, patch: patch.setattr(settings, "shift", 4.0),
+    "a module's namesake": lambda net, patch: patch.setitem(settings.settings, "scale", 4.0),
+    "a module passed on": lambda net, patch: patch.setattr(settings, "passed", 4.0),
+    "a function's attribute": lambda net, patch: patch.setattr(helper, "gain", 2, raising=False),
+    "a tensor's attribute": lambda net, patch: setattr(net.tensor, "gain", 2),
+    "a dataclass's field": lambda net, patch: setattr(net.weights, "first", 2.0),
+    "what a weak reference has": lambda net, patch: patch.setattr(HELD, "first", 2.0),
+    "a dict's order": lambda net, patch: net.ordered.move_to_end("a"),
     "a global function": lambda net, patch: patch.setitem(globals(), "helper", torch.sin),
     "a default argument": lambda net, patch: patch.setattr(helper, "__defaults__", (3,)),
     "a class's attribute": lambda net, patch: patch.setattr(Layers, "gain", 0.5),
@@ -156,6 +183,12 @@ def imports(owner, x):
         (lambda o, x: x * o.python_rng.random(), "uses python_rng, a Random"),
         (lambda o, x: x * next(o.counter), "uses counter, a count"),
         (lambda o, x: x + 0 * np.random.rand(), "uses numpy.random"),
+        (lambda o, x: (lambda xp: x + 0 * xp.random.rand())(np), "uses numpy.random"),
+        (lambda o, x: x * Path("/").exists(), "whose results a replay would repeat"),
+        (lambda o, x: x + 0 * Discrete(3).sample(), "uses gymnasium.utils.seeding"),
+        (lambda o, x: torch.Tensor([x[0]]), r"reads a tensor's values in Python \(__index__"),
+        (lambda o, x: x.new_tensor(data=[x[0]]), "reads tensors' values in Python"),
+        (lambda o, x: x[None, [x.argmax(), x.argmin()]], "reads tensors' values in Python"),
         (lambda o, x: x + 0 * time.time(), "uses time"),
         (imports, "uses random"),
         (lambda o, x: x * x.sum().item(), r"test_guards.py:\d+ reads a tensor's value"),
@@ -184,6 +217,18 @@ def test_what_cannot_be_replayed_runs_eagerly_exactly_once_a_call_and_says_why(f
     assert ours.captured.status.startswith("in torch, since ")
     with pytest.raises(ValueError, match=reason):
         raise ValueError(ours.captured.status)
+
+
+def test_a_global_that_a_call_creates_is_a_change(monkeypatch):
+    def remember(owner, x):
+        global LATEST
+        LATEST = x.shape
+        return x
+
+    owner = Owner(remember)
+    owner.replayed(torch.ones(2))
+    monkeypatch.delitem(globals(), "LATEST")
+    assert owner.captured.status == "in torch, since it changes LATEST as it runs"
 
 
 def test_a_branch_on_a_tensor_is_followed_with_no_trace_of_the_wrong_way():
@@ -241,6 +286,14 @@ def test_results_are_the_callers_and_an_input_is_changed_as_torch_would():
     owner, given = Owner(lambda _, x: x.mul_(2) + 1), np.ones(20, np.float32)
     first, second = owner.replayed(given), owner.replayed(given)
     assert (given[0], first[0], second[0]) == (4, 3, 5)
+
+
+def test_the_callers_mode_costs_one_trace_at_most():
+    owner, x = Owner(with_gradient, net=Layers()), np.ones((20, 4), np.float32)
+    for inference in (True, False) * 2:
+        with torch.inference_mode(inference):
+            torch.testing.assert_close(owner.replayed(x), owner.eagerly(x))
+    assert (owner.captured.status, len(owner.captured.entries)) == ("captured", 2)
 
 
 def test_an_owner_is_freed_with_its_traces():

@@ -67,6 +67,57 @@ def test_a_torch_optimiser_is_captured_and_scheduled(name, data, monkeypatch):
     assert learner.policy.inputs.normalizers[0].count == 12 * 16
 
 
+def accumulate(learner, optimizer, loss):
+    loss.backward()
+    if learner.every(3):
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def skip_a_layer(learner, optimizer, loss):
+    optimizer.zero_grad()
+    (loss if learner.every(2) else next(learner.parameters()).square().sum()).backward()
+    optimizer.step()
+
+
+def decay(learner, optimizer, loss):
+    optimizer.param_groups[0]["lr"] *= 0.8
+    accumulate(learner, optimizer, loss)
+
+
+def read_the_rate(learner, optimizer, loss):
+    rate = optimizer.param_groups[0]["lr"]
+    rate *= 50
+    accumulate(learner, optimizer, loss * rate)
+
+
+@pytest.mark.parametrize(
+    ("descend", "status"),
+    [
+        (accumulate, "captured"),
+        (skip_a_layer, "captured"),
+        (read_the_rate, "captured"),
+        (decay, "in torch, since it changes a learning rate as it runs"),
+    ],
+)
+def test_gradients_and_rates_carry_over_between_steps(descend, status, data, monkeypatch):
+    class Own(regression(OPTIMIZERS["SGD"])):
+        def step(self, batch):
+            descend(self, self.optimizers[0], self.policy.network(batch.obs).square().mean())
+            return Update({})
+
+    def updated():
+        learner = build(Own, data[0], {})
+        for batch in data[1][:11]:
+            learner.update(batch)
+        return learner, (learner.state_dict(), [p.grad for p in learner.parameters()])
+
+    learner, ours = updated()
+    monkeypatch.setenv("RLCORE_KERNELS", "off")
+    torch.testing.assert_close(ours, updated()[1], rtol=1e-4, atol=1e-6)
+    assert learner.updater.statuses == {"update": status}
+
+
 def test_an_optimiser_that_cannot_be_captured_still_trains(data):
     class Searching(regression(optim.LBFGS)):
         def step(self, batch):

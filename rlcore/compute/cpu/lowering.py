@@ -25,6 +25,8 @@ from rlcore.compute.cpu.rules import RULES, Call, dtype_name
 from rlcore.compute.cpu.views import bounding_box, dense_strides, extent, is_dense, remap
 from rlcore.compute.tracing import Operation, Ref, Storage, map_refs, refs_in
 
+_TAKE_EMPTY = {"cat", "slice_backward", "native_batch_norm_backward"}
+
 
 @dataclass
 class _External:
@@ -88,7 +90,7 @@ class Lowering:
             return
         name = operation.operator.overloadpacket.__name__
         targets = results or operation.written
-        if targets and not operation.ordered and not any(0 in ref.shape for ref in targets):
+        if targets and not operation.ordered and 0 not in targets[0].shape:
             try:
                 return self._by_rule(name, operation, targets)
             except NotImplementedError:
@@ -156,7 +158,7 @@ class Lowering:
         name = name.removeprefix("_foreach_")
         rule = RULES.get(name) or RULES.get(name.removesuffix("_").replace("__i", "__"))
         empty = any(0 in ref.shape for ref in refs_in((operation.args, operation.kwargs)))
-        if rule is None or (empty and name not in ("cat", "slice_backward")):
+        if rule is None or (empty and name not in _TAKE_EMPTY):
             raise NotImplementedError
         kwargs = {key: value for key, value in operation.kwargs.items() if key != "out"}
         if not each:
@@ -181,6 +183,8 @@ class Lowering:
         views = rule(call, *map_refs(self.read, args), **map_refs(self.read, kwargs))
         views = [views] if isinstance(views, View) else [x for x in views if x is not None]
         for ref, view in zip(dict.fromkeys([*targets, *written]), views, strict=True):
+            if 0 in ref.shape:
+                continue
             same = math.prod(view.shape) == math.prod(ref.shape)
             self.write(ref, view.reshape(ref.shape) if same else view.expand(ref.shape))
 

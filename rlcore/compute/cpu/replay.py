@@ -43,6 +43,7 @@ class Program:
         self.branches = [taken for _, _, taken in trace.branches]
         self._nested = _nester(attempt.outputs)
         self._rates = [(group, rate.numpy()) for group, rate in attempt.watcher.rates]
+        self.gradients = attempt.gradients
         self._generators = trace.generators
         written = {
             storage.tensor.untyped_storage()._cdata
@@ -61,6 +62,8 @@ class Program:
         results = self._run_on_trust(arrays) if self.branches else self.native.run(arrays, repeats)
         if results is None:
             return None
+        for tensor, gradient in self.gradients:
+            tensor.grad = gradient
         if self._written:
             # So that autograd notices, if it has kept one of them for a backward pass.
             torch.autograd.graph.increment_version(self._written)
@@ -117,7 +120,7 @@ class OnCpu(Captured[Program]):
         rows, done = (None, slice(1)), []
         for at, chosen in enumerate(indices):
             entry, arrays = self.find((table, chosen), rows, bf16) or (None, [])
-            if entry and entry.replay and not entry.replay.branches:
+            if entry and entry.replay and not (entry.replay.branches or entry.replay.gradients):
                 self.count(entry, len(indices) - at)
                 arrays[-1] = np.ascontiguousarray(indices[at:])
                 done.append(entry.replay.run(arrays, len(indices) - at))
@@ -130,11 +133,10 @@ class OnCpu(Captured[Program]):
         return self._find(inputs, rows, bf16) if self.usable() else None
 
     def eagerly(self, owner: object, inputs: Nest, bf16: bool) -> Nest:
-        tensors = to_tensors(inputs, _CPU)
         # Without the cache, which would keep casts of weights from before an optimiser's step.
         lower = torch.autocast("cpu", torch.bfloat16, cache_enabled=False)
         with self.modes(), lower if bf16 and _core.has_bf16 else contextlib.nullcontext():
-            return self.function(owner, *tensors)
+            return self.function(owner, *to_tensors(inputs, _CPU))
 
     def usable(self) -> bool:
         return switch.torch_is_plain() and switch.switched_on()
@@ -182,7 +184,8 @@ class OnCpu(Captured[Program]):
             form = (signature := _core.Signature(plain)), (rows, bf16)
             compile = functools.partial(self._compile, rows, bf16)
             with self.modes():
-                entry, attempt = self.trace(owner, to_tensors(plain, _CPU), form, _CPU, compile)
+                tensors = to_tensors(plain, _CPU)
+            entry, attempt = self.trace(owner, tensors, form, _CPU, compile)
         if trace:
             self.count(entry)
         if attempt is not None:

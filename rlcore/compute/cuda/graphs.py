@@ -97,6 +97,8 @@ class OnCuda(Captured[Graph]):
         return entry.replay.run(staging.upload((inputs, drawn)))
 
     def _compile(self, cuda: Runtime, owner: object, inputs: Nest, attempt: Attempt) -> Graph | str:
+        if attempt.watcher.gradients:
+            return "uses the parameters' `grad`, which a GPU's graph cannot keep"
         return Graph(cuda, functools.partial(self.function, owner), inputs, attempt)
 
 

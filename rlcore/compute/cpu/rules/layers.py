@@ -1,4 +1,4 @@
-"""Normalisation layers and losses, with their gradients."""
+"""Normalisation, attention and losses, with their gradients."""
 
 import functools
 import math
@@ -6,8 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlcore.compute.cpu.graph import I64, View
-from rlcore.compute.cpu.rules.pointwise import where
-from rlcore.compute.cpu.rules.reductions import count_of, mean, reduced, var
+from rlcore.compute.cpu.rules.pointwise import log_sigmoid_forward, where
+from rlcore.compute.cpu.rules.reductions import (
+    count_of,
+    logsumexp,
+    matmul,
+    mean,
+    reduced,
+    softmax,
+    softmax_backward,
+    var,
+)
 from rlcore.compute.cpu.rules.registry import Call, in_result_dtype, rule
 
 _NONE, _MEAN, _SUM = range(3)
@@ -63,12 +72,12 @@ def native_batch_norm(
     x: View, weight: Any, bias: Any, means: Any, variances: Any, *settings: Any
 ) -> Any:
     (training, momentum, eps), axes = settings, [0]
-    if not training or len(x.shape) > 2:
+    if len(x.shape) > 2:
         raise NotImplementedError
-    centre, variance = mean(x, axes), var(x, axes, 0)
+    centre, variance = (mean(x, axes), var(x, axes, 0)) if training else (means, variances)
     scale, count = 1 / (variance + eps).apply("sqrt"), count_of(x, axes)
     results = [_affine(_standardized(x, centre, scale), weight, bias), centre, scale]
-    if means is not None:
+    if training and means is not None:
         results.append(means.apply("lerp", centre, momentum))
         results.append(variances.apply("lerp", variance * (count / (count - 1)), momentum))
     return results
@@ -76,12 +85,94 @@ def native_batch_norm(
 
 @in_result_dtype()
 def native_batch_norm_backward(gradient: View, x: View, weight: Any, *rest: Any) -> Any:
-    _, _, centre, scale, training, _, wanted = rest
-    if not training or len(x.shape) > 2:
+    means, variances, centre, scale, training, eps, wanted = rest
+    if len(x.shape) > 2:
         raise NotImplementedError
-    standard = _standardized(x, centre, scale)
-    to_input = _through_statistics(_affine(gradient, weight, None), standard, scale, [0])
+    if not training:
+        centre, scale = means, 1 / (variances + eps).apply("sqrt")
+    standard, inner = _standardized(x, centre, scale), _affine(gradient, weight, None)
+    to_input = _through_statistics(inner, standard, scale, [0]) if training else inner * scale
     return to_input if wanted[0] else None, *_affine_gradients(gradient, standard, [0], wanted)
+
+
+def _by_group(vector: View | None, groups: int) -> Any:
+    return None if vector is None else vector.reshape([groups, vector.shape[0] // groups, 1])
+
+
+@in_result_dtype()
+def native_group_norm(x: View, weight: Any, bias: Any, *sizes: Any) -> Any:
+    rows, channels, places, groups, eps = sizes
+    x = x.reshape([rows, groups, channels // groups, places])
+    weight, bias = _by_group(weight, groups), _by_group(bias, groups)
+    return native_layer_norm(x, [channels // groups, places], weight, bias, eps)
+
+
+@in_result_dtype()
+def native_group_norm_backward(
+    gradient: View, x: View, centre: View, scale: View, weight: Any, *sizes: Any
+) -> Any:
+    rows, channels, places, groups, wanted = sizes
+    gradient, x = (v.reshape([rows, groups, channels // groups, places]) for v in (gradient, x))
+    centre, scale = (each.reshape([rows, groups, 1, 1]) for each in (centre, scale))
+    standard, inner = (
+        _standardized(x, centre, scale),
+        _affine(gradient, _by_group(weight, groups), None),
+    )
+    to_input = _through_statistics(inner, standard, scale, [2, 3])
+    return to_input if wanted[0] else None, *_affine_gradients(gradient, standard, [0, 3], wanted)
+
+
+@in_result_dtype("_weight_norm_interface")
+def weight_norm(direction: View, size: View, dim: int = 0) -> tuple[View, View]:
+    others = [axis for axis in range(len(direction.shape)) if axis != dim]
+    norms = direction.value.graph.reduce("dot", others, direction, direction).apply("sqrt")
+    return direction * (size / norms), norms
+
+
+@in_result_dtype("_weight_norm_interface_backward")
+def weight_norm_backward(gradient: View, direction: View, size: View, norms: View, dim: int) -> Any:
+    others = [axis for axis in range(len(direction.shape)) if axis != dim]
+    along = direction.value.graph.reduce("dot", others, gradient, direction) / norms
+    return (gradient - direction * (along / norms)) * (size / norms), along
+
+
+def _attention_scores(query: View, key: View, dropout: float, causal: bool, options: Any) -> Any:
+    if dropout or causal or options.get("attn_mask") is not None or query.shape[1] != key.shape[1]:
+        raise NotImplementedError
+    scale = options.get("scale") or query.shape[-1] ** -0.5
+    return matmul(query, _transposed(key)) * scale, scale
+
+
+def _transposed(x: View) -> View:
+    return x.permute([0, 1, 3, 2])
+
+
+@in_result_dtype("_scaled_dot_product_flash_attention_for_cpu")
+def attention(
+    query: View, key: View, value: View, dropout: float = 0, causal: bool = False, **options: Any
+) -> tuple[View, View]:
+    scores, _ = _attention_scores(query, key, dropout, causal, options)
+    return matmul(softmax(scores, -1, False), value), logsumexp(scores, -1)
+
+
+@in_result_dtype("_scaled_dot_product_flash_attention_for_cpu_backward")
+def attention_backward(
+    gradient: View, query: View, key: View, value: View, *rest: Any, **options: Any
+) -> Any:
+    scores, scale = _attention_scores(query, key, rest[2], rest[3], options)
+    shares = softmax(scores, -1, False)
+    to_scores = softmax_backward(matmul(gradient, _transposed(value)), shares, -1, None) * scale
+    to_key, to_value = matmul(_transposed(to_scores), query), matmul(_transposed(shares), gradient)
+    return matmul(to_scores, key), to_key, to_value
+
+
+@in_result_dtype()
+def binary_cross_entropy_with_logits(
+    x: View, target: View, weight: Any = None, positive: Any = None, reduction: int = _MEAN
+) -> View:
+    if weight is not None or positive is not None:
+        raise NotImplementedError
+    return _loss((1 - target) * x - log_sigmoid_forward(x)[0], reduction)
 
 
 def _loss(errors: View, reduction: int) -> View:

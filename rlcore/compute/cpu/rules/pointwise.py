@@ -48,6 +48,8 @@ in_result_dtype("addcdiv")(lambda a, b, c, value=1: a + b * value / c)
 in_result_dtype("hardshrink")(lambda x, lambd=0.5: x.apply("hardshrink", lambd))
 in_result_dtype("hardtanh")(lambda x, low=-1, high=1: x.apply("clamp", low, high))
 in_result_dtype("leaky_relu")(lambda x, slope=0.01: where(above(x, 0), x, x * slope))
+in_result_dtype("_prelu_kernel")(lambda x, slope: where(above(x, 0), x, x * slope))
+in_result_dtype("atanh")(lambda x: (x.apply("log1p") - (-x).apply("log1p")) * 0.5)
 in_result_dtype("silu")(lambda x: x * x.apply("sigmoid"))
 
 
@@ -212,8 +214,13 @@ def hardtanh_backward(gradient: View, x: View, low: float, high: float) -> View:
 
 
 @in_result_dtype()
-def leaky_relu_backward(gradient: View, x: View, slope: float, is_result: bool) -> View:
+def leaky_relu_backward(gradient: View, x: View, slope: Operand, is_result: bool) -> View:
     return where(above(x, 0), gradient, gradient * slope)
+
+
+@in_result_dtype("_prelu_kernel_backward")
+def prelu_backward(gradient: View, x: View, slope: View) -> tuple[View, View]:
+    return leaky_relu_backward(gradient, x, slope, False), where(above(x, 0), 0, gradient * x)
 
 
 @in_result_dtype()

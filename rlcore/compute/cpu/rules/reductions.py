@@ -104,6 +104,11 @@ def softmax(x: View, dim: int, half_to_float: bool) -> View:
     return powers * (1 / reduced("sum", dim, powers))
 
 
+@in_result_dtype("_safe_softmax")
+def softmax_or_zeros(x: View, dim: int, dtype: Any = None) -> View:
+    return where(reduced("amax", dim, x).apply("eq", -math.inf), 0, softmax(x, dim, False))
+
+
 @in_result_dtype("_log_softmax")
 def log_softmax(x: View, dim: int, half_to_float: bool) -> View:
     shifted = x - reduced("amax", dim, x)
@@ -142,4 +147,4 @@ def addmm(bias: View, a: View, b: View, beta: float = 1, alpha: float = 1) -> Vi
 
 
 in_result_dtype("mv")(lambda a, b: matmul(a, b.unsqueeze(1)))
-in_result_dtype("dot")(lambda a, b: reduced("dot", 0, a, b))
+in_result_dtype("dot", "vdot")(lambda a, b: reduced("dot", 0, a, b))
