@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rlcore
-from bench.test_learners import Noise
+from bench.workloads import Noise
 from rlcore import tasks
 from rlcore.loop.sampling import Sampler
 

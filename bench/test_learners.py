@@ -6,22 +6,20 @@ import sys
 import time
 
 import gymnasium
-import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
 
 import rlcore
-from rlcore import _core, kernels
+from bench.workloads import Noise
 
 ENVS, HORIZON = 256, 32
-OURS = ["rlcore", "rlcore, kernels off"]
+OURS = ["rlcore", "rlcore, capture off"]
 SB3 = "Stable-Baselines3"
 
 
 @pytest.fixture
 def entrant(request, monkeypatch):
-    """Gives rlcore the threads that `train` would, and turns its kernels off if so named."""
+    """Gives rlcore the threads that `train` would, and turns capture off if so named."""
     monkeypatch.setenv("RLCORE_KERNELS", "off" if "off" in request.param else "on")
     before = torch.get_num_threads()
     torch.set_num_threads(1 if request.param == "rlcore" else before)
@@ -73,18 +71,6 @@ def test_collection(entrant, race):
             1024 * HORIZON,
             calls=3,
         )
-
-
-class Noise(gymnasium.Env):
-    """HalfCheetah's sizes, only to fill a buffer."""
-
-    observation_space, action_space = spaces.Box(-1, 1, (17,)), spaces.Box(-1, 1, (6,))
-
-    def reset(self, *, seed=None, options=None):
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        return self.observation_space.sample(), float(action[0]), False, False, {}
 
 
 @pytest.mark.parametrize("entrant", [*OURS, SB3], indirect=True)
@@ -149,33 +135,3 @@ def test_seconds_to_solve_cartpole(note, peer):
             f"PPO to 475, {name}: {statistics.median(training):.3f} s training, "
             f"{statistics.median(whole):.1f} s for the process"
         )
-
-
-def seconds(function, calls):
-    times = []
-    for _ in range(9):
-        start = time.perf_counter()
-        for _ in range(calls):
-            function()
-        times.append((time.perf_counter() - start) / calls)
-    return statistics.median(times)
-
-
-@pytest.mark.parametrize(
-    ("sizes", "activation", "rows"),
-    [((4, 64, 64, 2), "tanh", 2048), ((23, 256, 256, 1), "relu", 256)],
-)
-def test_share_of_peak(sizes, activation, rows, note):
-    """On one core, counting only the layers' multiplies and adds."""
-    peak = 10**8 / seconds(lambda: _core.burn(10**8), 2)
-    mlp, x = rlcore.nets.MLP(sizes, activation), np.ones((rows, sizes[0]), np.float32)
-    nets, slope = [mlp.native()], np.ones((rows, sizes[-1]), np.float32)
-    work = 2 * rows * sum(layer.weight.numel() for layer in mlp.layers)
-    with kernels.threads(1):
-        kept = _core.forward_and_keep(nets, x)[1]
-        forward = work / seconds(lambda: _core.forward(nets, x), 20) / peak
-        backward = 2 * work / seconds(lambda: kept.backward(slope, True, True), 20) / peak
-    note(
-        f"MLP {sizes} {activation} x{rows}: "
-        f"forward {forward:.0%} and backward {backward:.0%} of {peak / 1e9:.0f} GFLOP/s"
-    )
