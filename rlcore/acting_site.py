@@ -21,16 +21,7 @@ class Site:
         self, spec: Spec, info: Mapping[str, Any], fields: Mapping[str, Any], state: Nest
     ) -> None:
         """`state` is an example of what the buffer stores of the policy's, or None."""
-
-        def rows(space: Any) -> NDArray[Any]:
-            return np.zeros((spec.num_envs, *space.shape), space.dtype)
-
         self.spec, self.info, self.fields, self.state = spec, info, fields, state
-        self.obs, self.ids = (
-            map_leaves(rows, leaf_spaces(spec.observation_space)),
-            np.arange(spec.num_envs),
-        )
-        self.mask = rows(info[masks.KEY]) if masks.KEY in info else None
         self.tags: tuple[str, ...] = ()
         """The fields that the policy is not to fill."""
         # What the policy keeps for this site: an example of its inputs, whether it needed a mask
@@ -38,3 +29,16 @@ class Site:
         self.example: dict[str, Nest] | None = None
         self.needed_mask = False
         self.wired: tuple[Any, Any] = None, None
+
+    def blank_inputs(self) -> tuple[Nest, NDArray[Any] | None, NDArray[np.int64]]:
+        """Observations, any mask from the info, and the ids, each with a row for every env."""
+
+        def rows(space: Any) -> NDArray[Any]:
+            return np.zeros((self.spec.num_envs, *space.shape), space.dtype)
+
+        mask = rows(self.info[masks.KEY]) if masks.KEY in self.info else None
+        return (
+            map_leaves(rows, leaf_spaces(self.spec.observation_space)),
+            mask,
+            np.arange(self.spec.num_envs),
+        )

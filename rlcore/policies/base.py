@@ -111,10 +111,11 @@ class NetworkPolicy(nn.Module):
         if site.example is None or self.needs_mask != site.needed_mask:
             if self.inputs.checks_on_host or not isinstance(state, np.ndarray | None):
                 return None
-            site.example = self._given(site.obs, site.mask, state, site.ids, explore)
+            obs, mask, ids = site.blank_inputs()
+            site.example = self._given(obs, mask, state, ids, explore)
             if explore:
                 count = sum(self.draws_per_step())
-                site.example["draws"] = np.zeros((len(site.ids), count), np.float32)
+                site.example["draws"] = np.zeros((len(ids), count), np.float32)
             site.needed_mask = self.needs_mask
         given = site.example
         found = self.acting.find((given,), _ROWS, self.bf16)
