@@ -115,7 +115,8 @@ def _minibatches(learner: "Learner", orders: Any, shape: tuple[int, ...]) -> Ite
 
 
 def _means(metrics: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: values.mean(0) for name, values in joined(metrics).items()}
+    every = metrics[0] if len(metrics) == 1 else joined(metrics)
+    return {name: values.mean(0) for name, values in every.items()}
 
 
 # The functions below are what is traced. All that they are given is tensors.

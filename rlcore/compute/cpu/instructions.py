@@ -92,6 +92,11 @@ class Instruction:
     phase: int = 0
 
     @property
+    def is_tiled(self) -> bool:
+        """With one row, it is only a job that may run beside others."""
+        return self.rows is not None and not (self.rows.flat and self.rows.count == 1)
+
+    @property
     def outputs(self) -> list[Operand]:
         return self.operands[: len(self.callback.values) if self.callback else 1]
 

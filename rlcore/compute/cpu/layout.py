@@ -167,7 +167,7 @@ class Layout:
             instruction.op,
             instruction.sizes,
             [self._operand(each, instruction) for each in instruction.operands],
-            instruction.rows is not None,
+            instruction.is_tiled,
             instruction.padded,
             instruction.operands[0].buffer.is_local
             and not instruction.padded
@@ -225,6 +225,8 @@ def _work(instructions: Iterable[Instruction]) -> int:
             product = (
                 each.op.startswith(("multiply", "outer")) and each.operands[0].buffer.dtype == F32
             )
-            items = math.prod(each.sizes[1:]) * each.rows.count
+            items = math.prod(each.sizes[1:]) * (
+                each.rows.count if each.is_tiled else each.sizes[0]
+            )
             work += items * (1 if product else _ITEM_COST) + _START_COST * each.rows.tiles
     return work

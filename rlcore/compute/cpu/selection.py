@@ -15,6 +15,7 @@ from rlcore.compute.cpu.instructions import (
     Instruction,
     Operand,
     Rows,
+    is_elementwise,
     merged,
     padded,
 )
@@ -23,6 +24,8 @@ from rlcore.compute.cpu.instructions import (
 _EXACT = {"gather", "scatter", "scatter_add", "wrap_index", "floor_divide"}
 # Below this many inputs or outputs, a layer gains nothing from bfloat16.
 _LEAST_FOR_BF16 = 16
+# Weights of this many items are converted on whichever thread is free.
+_WORTH_A_JOB = 8192
 
 
 @dataclass
@@ -50,7 +53,7 @@ class Loops:
 class Selector:
     def __init__(self, bf16: bool) -> None:
         self.instructions: list[Instruction] = []
-        self._bf16 = bf16
+        self._bf16, self._whole = bf16, Rows(1, 1, 1, flat=True)
         self._copies: dict[object, Buffer] = {}
 
     def untiled(self, op: str, places: list[tuple[Buffer, int]], axes: list[Axis]) -> Instruction:
@@ -136,6 +139,9 @@ class Selector:
             axes = merged(sorted(axes, key=lambda axis: -(axis.strides[side] or math.inf)))
         else:
             axes = merged(axes)
+            if is_elementwise(op):
+                # The kernel itself loops over only one of them.
+                axes.sort(key=lambda axis: axis.size)
         return self._add(op, loops, loops.one(axes))
 
     def compact(self, loops: Loops, operand: int, pad: bool = False) -> None:
@@ -242,7 +248,9 @@ class Selector:
             paired = Loops(places[: 2 if step == 1 else 3], axes[:0:-1], axes[0], rows)
             for each in (1, 2) if step > 1 and paired.lane.strides[1] > 1 else ():
                 self.compact(paired, each)
-            self.emit("pair_neighbours" if step == 1 else "pair", paired)
+            pairing = self.emit("pair_neighbours" if step == 1 else "pair", paired)
+            if rows is None and size >= _WORTH_A_JOB:
+                pairing.rows = self._whole
         loops.relocate(operand, self._copies[key], 0, strides)
 
     @staticmethod

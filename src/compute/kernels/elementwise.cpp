@@ -83,6 +83,14 @@ RLCORE_INLINE Pack<T> square_root(Pack<T> x) {
   return x;
 }
 
+// The nearest whole number, or of two the even one. From kWhole on, every float is whole.
+template <class T>
+RLCORE_INLINE Pack<T> nearest(Pack<T> x) {
+  constexpr T kWhole = sizeof(T) == 4 ? 0x1p23 : 0x1p52;
+  const Pack<T> size = x < 0 ? -x : x, rounded = (size + kWhole) - kWhole;
+  return size < kWhole && x != 0 ? (x < 0 ? -rounded : rounded) : x;
+}
+
 template <class T>
 Kernel find_for_any(const char* name) {
   using V = Pack<T>;
@@ -124,9 +132,11 @@ Kernel find_for_reals(const char* name) {
   if (is(name, "relu_gradient")) return kernel<T, 2>([](V g, V y) { return y <= 0 ? V{} : g; });
   if (is(name, "tanh_gradient")) return kernel<T, 2>([](V g, V y) { return g * (1 - y * y); });
   if (is(name, "sigmoid_gradient")) return kernel<T, 2>([](V g, V y) { return g * (1 - y) * y; });
-  if (is(name, "floor")) return scalar_kernel<T>([](T a) { return __builtin_floor(a); });
+  if (is(name, "round")) return kernel<T, 1>([](V a) { return nearest<T>(a); });
+  if (is(name, "floor")) {
+    return kernel<T, 1>([](V a) { return nearest<T>(a) > a ? nearest<T>(a) - 1 : nearest<T>(a); });
+  }
   if (is(name, "trunc")) return scalar_kernel<T>([](T a) { return __builtin_trunc(a); });
-  if (is(name, "round")) return scalar_kernel<T>([](T a) { return __builtin_nearbyint(a); });
   if (is(name, "sin")) return scalar_kernel<T>([](T a) { return __builtin_sin(a); });
   if (is(name, "cos")) return scalar_kernel<T>([](T a) { return __builtin_cos(a); });
   if (is(name, "pow")) return scalar_kernel<T, 2>([](T a, T b) { return __builtin_pow(a, b); });

@@ -110,23 +110,30 @@ template <class T, class Op, bool kProducts>
     const bool fresh = call.fresh && (i == 0 || out_next != 0);
     V total = start;
     int64_t lane = 0;
-    for (; lane + 4 * kStep <= count; lane += 4 * kStep) {
-      V parts[4] = {start, start, start, start};
-      for (int64_t k = 0; k < depth; ++k) {
+    // Several vectors at once, since each is a chain of dependent steps.
+    const auto take = [&]<int64_t kVectors>(std::integral_constant<int64_t, kVectors>) {
+      for (; lane + kVectors * kStep <= count; lane += kVectors * kStep) {
+        V parts[kVectors];
+        for (V& part : parts) part = start;
+        for (int64_t k = 0; k < depth; ++k) {
 #pragma GCC unroll 4
-        for (int64_t v = 0; v < 4; ++v) parts[v] = Op::join(parts[v], term(i, k, lane + v * kStep));
-      }
-      if (keeps_lanes) {
-#pragma GCC unroll 4
-        for (int64_t v = 0; v < 4; ++v) {
-          T* place = to + lane + v * kStep;
-          store(place, fresh ? parts[v] : Op::join(load(place), parts[v]));
+          for (int64_t v = 0; v < kVectors; ++v)
+            parts[v] = Op::join(parts[v], term(i, k, lane + v * kStep));
         }
-      } else {
-        total =
-            Op::join(total, Op::join(Op::join(parts[0], parts[1]), Op::join(parts[2], parts[3])));
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < kVectors; ++v) {
+          if (keeps_lanes) {
+            T* place = to + lane + v * kStep;
+            store(place, fresh ? parts[v] : Op::join(load(place), parts[v]));
+          } else if (v > 0) {
+            parts[0] = Op::join(parts[0], parts[v]);
+          }
+        }
+        if (!keeps_lanes) total = Op::join(total, parts[0]);
       }
-    }
+    };
+    take(std::integral_constant<int64_t, 4>());
+    take(std::integral_constant<int64_t, 2>());
     for (; lane < count; lane += kStep) {
       const int64_t some = least(kStep, count - lane);
       V part = start;
