@@ -13,14 +13,13 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from rlcore import files, plain, ranks, runs
+from rlcore import files, migrations, plain, ranks, runs
 from rlcore.errors import Error
 from rlcore.learners import LEARNERS, Learner
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 
-VERSION = 1
 _STATE = "state.safetensors"
 
 
@@ -84,7 +83,7 @@ class _Packer:
         return name
 
     def to_bytes(self, kind: str, packed: Any) -> bytes:
-        content = json.dumps({"version": VERSION, "kind": kind, "content": packed})
+        content = json.dumps({"version": migrations.VERSION, "kind": kind, "content": packed})
         return safetensors.torch.save(
             self.tensors, {"rlcore": content, "crc32": _checksum(content, self.tensors)}
         )
@@ -191,7 +190,7 @@ def load(
     if own_net != (net is not None):
         advice = "your own encoder; pass its factory again as net=" if own_net else "no net="
         raise ValueError(f"{file} was trained with {advice}")
-    policy = kind(spec, kind.Config.named(saved["config"]), net=net, device=device).policy
+    policy = kind(spec, kind.Config(**saved["config"]), net=net, device=device).policy
     try:
         policy.load_state_dict(saved["weights"])
     except RuntimeError as error:
@@ -237,7 +236,7 @@ def _read(path: Path, kind: str) -> Any:
         if metadata["crc32"] != _checksum(metadata["rlcore"], tensors):
             raise ValueError("it fails its checksum")
         saved = json.loads(metadata["rlcore"])
-        files.require_version(path, saved["version"], VERSION)
+        files.require_version(path, saved["version"], migrations.VERSION)
         if saved["kind"] != kind:
             raise Error(f"{path} holds a {saved['kind']}, expected a {kind}")
-        return unpack(saved["content"])
+        return migrations.migrated(path, kind, saved["version"], unpack(saved["content"]))

@@ -4,10 +4,13 @@ import difflib
 import math
 import numbers
 from collections.abc import Callable, Iterable
+from typing import Any
 
 
 def integer(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
-    """`value` as an int, if it is one from `low` to `high`."""
+    """`value` as an int, if it is a whole number from `low` to `high`, such as 1e6."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     if isinstance(value, bool) or not isinstance(value, int | numbers.Integral):
         raise TypeError(f"{name} is {value!r}, expected an integer")
     if not low <= int(value) <= high:
@@ -46,18 +49,27 @@ def flag(name: str, value: object) -> bool:
     return value
 
 
+def functions(name: str, value: object, expected: str) -> tuple[Callable[..., Any], ...]:
+    """`value` as a tuple, if it is one function, a list of them or None."""
+    found = tuple(value) if isinstance(value, list | tuple) else () if value is None else (value,)
+    if not all(map(callable, found)):
+        raise TypeError(f"{name} is {value!r}, expected {expected}")
+    return found
+
+
 def fields(frozen: object, check: Callable[[str, object], object], *names: str) -> None:
     """Check these fields of a frozen dataclass, and keep them as plain Python values."""
     vars(frozen).update({name: check(name, getattr(frozen, name)) for name in names})
 
 
-def one_of(kind: str, name: object, known: Iterable[str]) -> None:
-    """Refuse a name that is not known, and suggest the nearest that is."""
+def one_of(kind: str, name: object, known: Iterable[str], hint: str | None = None) -> None:
+    """Refuse a name that is not known, with the `hint` or else the nearest known name."""
     names = sorted(known)
     if name in names:
         return
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"expected one of {', '.join(names)}"
+    if hint is None:
+        near = difflib.get_close_matches(str(name).lower(), names, n=1)
+        hint = f"did you mean {near[0]!r}?" if near else f"expected one of {', '.join(names)}"
     raise ValueError(f"unknown {kind} {name!r}; {hint}")
 
 

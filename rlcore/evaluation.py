@@ -41,7 +41,7 @@ def evaluate(
     With a `seed` the episodes start alike each time. Raises Error if they average more than
     `max_length` steps, since they may never end.
     """
-    checks.integer("max_length", max_length)
+    max_length = checks.integer("max_length", max_length)
     if isinstance(envs, Pool) and envs._collectors:
         raise Error(
             "a collector is using this pool, and evaluating would cut its episodes short; "

@@ -1,6 +1,7 @@
 """Writing files so that a kill leaves the last good one, and reporting damaged ones."""
 
 import contextlib
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -11,11 +12,19 @@ from rlcore.errors import Error
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+# What some network and container mounts answer when asked to lock a file or sync a folder.
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.ENOLCK)
+
+
+def absolute(path: PathLike) -> Path:
+    """The path with `~` and symbolic links resolved."""
+    return Path(path).expanduser().resolve()
+
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` if the block ends without an error."""
-    target = Path(path).resolve()
+    target = absolute(path)
     if target.is_dir():
         raise IsADirectoryError(f"{path} is a folder, expected the name of a file")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -40,9 +49,25 @@ def sync_folder(folder: Path) -> None:
     """Make the names in a folder outlast a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with where_supported():
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextlib.contextmanager
+def where_supported() -> Iterator[None]:
+    """Pass over a lock or sync that the file system does not offer."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+
+
+def is_at(file: BinaryIO, path: Path) -> bool:
+    """Whether `path` still names the open file."""
+    return path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno()))
 
 
 @contextlib.contextmanager
@@ -50,9 +75,10 @@ def _exclusively(path: Path) -> Iterator[BinaryIO]:
     while True:
         file = open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb")  # noqa: SIM115
         try:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            with where_supported():
+                fcntl.flock(file, fcntl.LOCK_EX)
             # Whoever held the lock may have renamed the file meanwhile.
-            if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
+            if is_at(file, path):
                 yield file
                 return
         finally:

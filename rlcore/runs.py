@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlcore import files
+from rlcore import files, migrations
 from rlcore.errors import Error
 
-VERSION = 1
 RECORD, METRICS, POLICY = "run.json", "metrics.jsonl", "policy.safetensors"
 
 # A POSIX lock does not keep its own process out, and closing any descriptor of the file drops it.
@@ -42,7 +41,9 @@ class RunRecord:
 
     def write(self, folder: Path) -> None:
         with files.replacing(folder / RECORD) as file:
-            file.write(json.dumps({"version": VERSION, **vars(self)}, indent=2).encode() + b"\n")
+            file.write(
+                json.dumps({"version": migrations.VERSION, **vars(self)}, indent=2).encode() + b"\n"
+            )
 
     @classmethod
     def read(cls, folder: files.PathLike) -> "RunRecord":
@@ -51,8 +52,7 @@ class RunRecord:
             raise Error(f"{folder} holds no run: it has no {RECORD}")
         with files.reading(path):
             content = json.loads(path.read_bytes())
-            files.require_version(path, content.pop("version"), VERSION)
-            return cls(**content)
+            return cls(**migrations.migrated(path, "record", content.pop("version"), content))
 
 
 @contextlib.contextmanager

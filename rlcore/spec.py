@@ -26,7 +26,7 @@ class Spec:
     def __post_init__(self) -> None:
         leaf_spaces(self.observation_space, "observation_space")
         leaf_spaces(self.action_space, "action_space")
-        checks.integer("num_envs", self.num_envs)
+        checks.fields(self, checks.integer, "num_envs")
 
     def require_same_spaces(self, other: "Spec", whose: str) -> None:
         """Raise ValueError if `other`, which is `whose`, has different spaces."""

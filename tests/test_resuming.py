@@ -33,7 +33,11 @@ CASES = {
         "CartPole-v1",
         {"warm_up": 100, "capacity": 600, "hold": 3, "steps_per_update": 10, "target_period": 51},
     ),
-    "sac": ("sac", "Pendulum-v1", {"warm_up": 100, "steps_per_update": 20, "alpha": 0.5}),
+    "sac": (
+        "sac",
+        "Pendulum-v1",
+        {"warm_up": 100, "steps_per_update": 20, "priority_exponent": 0.5},
+    ),
     "td3": ("td3", "Pendulum-v1", {"warm_up": 100, "steps_per_update": 20}),
     "td3vae": (
         "td3vae",

@@ -28,7 +28,7 @@ def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "resume")
     record = parsed.record()
     env, kwargs = parsed.env_and_kwargs()
-    config = CONFIGS[record.learner].named(record.config)
+    config = CONFIGS[record.learner](**record.config)
     launch.launch(
         parsed,
         learner=record.learner,

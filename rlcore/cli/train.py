@@ -93,7 +93,7 @@ def main(args: list[str]) -> None:
         learner=learner,
         env=env,
         env_kwargs=env_kwargs(parsed.env_kwargs, saved),
-        config=CONFIGS[learner].named(saved.config)
+        config=CONFIGS[learner](**saved.config)
         if saved and saved.learner == learner
         else parsed.settings,
         seed=parsed.seed if parsed.seed is not None else saved.seed if saved else 0,

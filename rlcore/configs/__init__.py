@@ -7,6 +7,7 @@ from rlcore.configs.common import (
     Config,
     Memory,
     OfflineConfig,
+    OffPolicyConfig,
     ReplayConfig,
     RolloutConfig,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "DQNConfig",
     "IQLConfig",
     "Memory",
+    "OffPolicyConfig",
     "OfflineConfig",
     "PPOConfig",
     "QConfig",

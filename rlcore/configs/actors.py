@@ -4,7 +4,13 @@ from dataclasses import dataclass
 from typing import get_args
 
 from rlcore import checks
-from rlcore.configs.common import Memory, OfflineConfig, ReplayConfig, RolloutConfig
+from rlcore.configs.common import (
+    Memory,
+    OfflineConfig,
+    OffPolicyConfig,
+    ReplayConfig,
+    RolloutConfig,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +46,7 @@ class PPOConfig(RolloutConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwinCriticConfig(ReplayConfig):
+class TwinCriticConfig(OffPolicyConfig):
     """What SAC and TD3 share."""
 
     num_envs: int = 4
@@ -59,8 +65,6 @@ class TwinCriticConfig(ReplayConfig):
     """Slots of replay."""
     n_step: int = 1
     """Steps in each return."""
-    alpha: float = 0.0
-    """The exponent of priorities; 0 samples uniformly."""
     tau: float = 0.005
     """How far the targets move towards their networks at each update."""
 
@@ -75,16 +79,25 @@ class SACConfig(TwinCriticConfig):
 
     initial_temperature: float = 0.2
     """The weight of entropy at first; it is then learned."""
+    priority_exponent: float = 0.0
+    """The exponent of replay's priorities; 0 samples uniformly."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.fields(self, checks.positive, "initial_temperature")
+        checks.fields(self, checks.fraction, "priority_exponent")
+
+    @property
+    def prioritization(self) -> float:
+        return self.priority_exponent
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3Config(TwinCriticConfig):
+class TD3Config(TwinCriticConfig, ReplayConfig):
     """TD3: twin delayed deterministic policy gradients, for a bounded Box."""
 
+    alpha: float = 0.0
+    """The exponent of priorities; 0 samples uniformly."""
     exploration_noise: float = 0.1
     """The deviation of the noise in acting, where the Box is -1 to 1."""
     target_noise: float = 0.2

@@ -1,11 +1,11 @@
 """The settings that several learners share."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from rlcore import checks
+from rlcore.configs.hints import hint
 
 Activation: TypeAlias = Literal["tanh", "relu"]
 Channels: TypeAlias = Literal["auto", "first", "last"]
@@ -51,6 +51,12 @@ class Config:
     bf16: bool = False
     """Multiply the layers' matrices in bfloat16, on a GPU or a CPU that has the instructions."""
 
+    def __new__(cls, *args: Any, **settings: Any) -> Self:
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in settings:
+            checks.one_of("setting", name, known, hint(name, known))
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
         checks.fields(self, _sizes, "hidden", "categories")
         checks.one_of("channels", self.channels, get_args(Channels))
@@ -62,13 +68,6 @@ class Config:
         checks.fields(self, checks.count, "lr_steps")
         if self.eval_every is not None:
             checks.fields(self, checks.count, "eval_every")
-
-    @classmethod
-    def named(cls, settings: Mapping[str, Any]) -> Self:
-        """Build one, and answer an unknown name with the nearest known."""
-        for name in settings:
-            checks.one_of("setting", name, (field.name for field in dataclasses.fields(cls)))
-        return cls(**settings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +83,8 @@ class RolloutConfig(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplayConfig(Config):
-    """For learners that train on samples of replay."""
+class OffPolicyConfig(Config):
+    """The settings of replay, less the exponent of priorities, whose name varies by learner."""
 
     num_envs: int = 8
     """Envs to collect from, unless the run is given a pool."""
@@ -109,8 +108,6 @@ class ReplayConfig(Config):
     """Random steps before learning starts."""
     n_step: int = 3
     """Steps in each return."""
-    alpha: float = 0.6
-    """The exponent of priorities; 0 samples uniformly."""
     beta: float = 0.4
     """The exponent of importance weights."""
     frame_stack: int = 1
@@ -122,9 +119,30 @@ class ReplayConfig(Config):
         super().__post_init__()
         checks.fields(self, checks.integer, "capacity", "n_step", "frame_stack")
         checks.fields(self, checks.positive, "steps_per_update")
-        checks.fields(self, checks.fraction, "alpha", "beta")
+        checks.fields(self, checks.fraction, "beta")
         checks.fields(self, checks.count, "warm_up")
         checks.fields(self, checks.flag, "hold_ratio")
+
+    @property
+    def prioritization(self) -> float:
+        """The exponent of priorities."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayConfig(OffPolicyConfig):
+    """For learners that train on samples of replay."""
+
+    alpha: float = 0.6
+    """The exponent of priorities; 0 samples uniformly."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.fields(self, checks.fraction, "alpha")
+
+    @property
+    def prioritization(self) -> float:
+        return self.alpha
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from rlcore import compute, masks, ranks, seeding
 from rlcore.batch import Batch, Sample
 from rlcore.compute.devices import choose_device
-from rlcore.configs import Config, OfflineConfig, ReplayConfig
+from rlcore.configs import Config, OfflineConfig, OffPolicyConfig
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.targets import targets_in
 from rlcore.learners.updating import Update as Update
@@ -110,7 +110,7 @@ class Learner(nn.Module):
         """What `train` may give it: "rollouts" or "replay", "datasets" and "demonstrations"."""
         if issubclass(cls.Config, OfflineConfig):
             return ("datasets",)
-        return ("replay", "datasets") if issubclass(cls.Config, ReplayConfig) else ("rollouts",)
+        return ("replay", "datasets") if issubclass(cls.Config, OffPolicyConfig) else ("rollouts",)
 
     def replay_settings(self, *, info_masks: bool = False) -> dict[str, Any]:
         """The keywords of the `ReplayBuffer` that it trains from.
@@ -119,9 +119,10 @@ class Learner(nn.Module):
         """
         config, fields = self.config, mask_fields(self.spec) if info_masks else {}
         settings = {"gamma": config.gamma, "n_step": getattr(config, "n_step", 1), "fields": fields}
-        if isinstance(config, ReplayConfig):
+        if isinstance(config, OffPolicyConfig):
             settings["frame_stack"] = config.frame_stack
-            settings["sampler"] = Prioritized(config.alpha, config.beta) if config.alpha else None
+            exponent = config.prioritization
+            settings["sampler"] = Prioritized(exponent, config.beta) if exponent else None
         return settings
 
     def update(self, batch: Batch) -> Update:

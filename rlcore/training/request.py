@@ -68,7 +68,7 @@ class Request:
             "tensorboard": False,
             "actors": 0,
         }
-        self.config = learner.Config.named(tuned | settings)
+        self.config = learner.Config(**tuned | settings)
         self._saved: runs.RunRecord | None = None
 
     @property
@@ -111,7 +111,7 @@ class Request:
             advice = "on Ray; pass ray= or --ray again" if saved.on_ray else "without Ray"
             raise ValueError(f"the run being resumed was started {advice}")
         changed = {n: self._settings[n] for n in _MAY_CHANGE_ON_RESUMING if n in self._settings}
-        earlier = self.kind.Config.named(saved.config | changed)
+        earlier = self.kind.Config(**saved.config | changed)
         for name in self._settings:
             _require_same(name, getattr(self.config, name), getattr(earlier, name))
         self.config = earlier
@@ -199,7 +199,7 @@ class Request:
             beside = "a dataset" if offline else "several ranks"
             raise ValueError(f"actors cannot be combined with {beside}")
         if hasattr(self.config, "vtrace"):
-            self.config = self.config.named(vars(self.config) | {"vtrace": True})
+            self.config = dataclasses.replace(self.config, vtrace=True)
 
     def _option(self, name: str) -> Any:
         return self._defaults[name] if self._given[name] is None else self._given[name]
