@@ -1,9 +1,11 @@
 """The replay buffer."""
 
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing import reduction
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -44,6 +46,8 @@ class ReplayBuffer:
         backing: A folder in which an unnamed file holds the buffer, which may then exceed memory.
     """
 
+    _backing: Path | None = None
+
     def __init__(
         self,
         capacity: int,
@@ -62,17 +66,8 @@ class ReplayBuffer:
         settings = Settings(
             capacity, spec, n_step, gamma, sampler, sequences, frame_stack, fields or {}, rate_limit
         )
-        blueprint = Blueprint(settings)
-        shape, seed = blueprint.shape, seeding.derive(seed, "replay")
-        if backing is None:
-            limits.require_memory(f"a buffer of capacity {capacity:,}", shape.bytes_expected)
-            self._attach(blueprint, _core.Memory.NEW, -1, seed)
-            return
-        limits.require_disk(f"a buffer of capacity {capacity:,}", shape.bytes_needed, backing)
-        with tempfile.TemporaryFile(dir=backing) as file:
-            # Reserved now, since running out of disk under a mapping kills the process.
-            os.posix_fallocate(file.fileno(), 0, shape.bytes_needed)
-            self._attach(blueprint, _core.Memory.NEW_IN_FILE, file.fileno(), seed)
+        folder = None if backing is None else Path(backing).expanduser()
+        self._allocate(settings, folder, seeding.derive(seed, "replay"))
 
     def add(
         self,
@@ -266,6 +261,18 @@ class ReplayBuffer:
             os.close(descriptor)
         return buffer
 
+    def _viewed_as(self, spec: Spec) -> Self:
+        """The same memory under a spec whose rows have the same bytes."""
+        settings = dataclasses.replace(self._settings, spec=spec)
+        return self._joined(settings, os.dup(self._core.descriptor))
+
+    def _empty_like(self, spec: Spec) -> Self:
+        """A new buffer for another spec, with this one's settings, backing and seed."""
+        buffer = type(self).__new__(type(self))
+        settings = dataclasses.replace(self._settings, spec=spec)
+        buffer._allocate(settings, self._backing, self._core.counts().seed)
+        return buffer
+
     def _restore(self, path: PathLike) -> None:
         """Take over the contents of a file that a buffer with the same settings saved."""
         with saving.opened(path) as saved:
@@ -275,6 +282,19 @@ class ReplayBuffer:
                     "a run resumes with the settings and the demonstrations that it began with"
                 )
             saved.restore(self._core)
+
+    def _allocate(self, settings: Settings, backing: Path | None, seed: int) -> None:
+        blueprint, what = Blueprint(settings), f"a buffer of capacity {settings.capacity:,}"
+        shape, self._backing = blueprint.shape, backing
+        if backing is None:
+            limits.require_memory(what, shape.bytes_expected)
+            self._attach(blueprint, _core.Memory.NEW, -1, seed)
+            return
+        limits.require_disk(what, shape.bytes_needed, backing)
+        with tempfile.TemporaryFile(dir=backing) as file:
+            # Reserved now, since running out of disk under a mapping kills the process.
+            os.posix_fallocate(file.fileno(), 0, shape.bytes_needed)
+            self._attach(blueprint, _core.Memory.NEW_IN_FILE, file.fileno(), seed)
 
     def _attach(
         self, blueprint: Blueprint, memory: _core.Memory, descriptor: int, seed: int

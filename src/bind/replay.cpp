@@ -133,7 +133,8 @@ void bind_replay(py::module_& module) {
       .def_readonly("sampled", &BufferCounts::sampled)
       .def_readonly("interruptions", &BufferCounts::interruptions)
       .def_readonly("dropped_updates", &BufferCounts::dropped_updates)
-      .def_readonly("total_mass", &BufferCounts::total_mass);
+      .def_readonly("total_mass", &BufferCounts::total_mass)
+      .def_readonly("seed", &BufferCounts::seed);
   py::enum_<Store::Memory>(module, "Memory")
       .value("NEW", Store::Memory::kNew)
       .value("NEW_IN_FILE", Store::Memory::kNewInFile)
@@ -152,6 +153,7 @@ void bind_replay(py::module_& module) {
            })
       .def("draw", &Buffer::draw)
       .def("keys", [](Buffer& buffer) { return to_array<Serial>(buffer.keys(), NPY_INT64); })
+      .def("steps", [](Buffer& buffer) { return to_array<Serial>(buffer.steps(), NPY_INT64); })
       .def("chains",
            [](Buffer& buffer) {
              py::list chains;
@@ -164,11 +166,13 @@ void bind_replay(py::module_& module) {
   py::class_<BufferPort>(module, "BufferPort")
       .def(py::init<Buffer&, Layout, Layout, Layout, Layout, Layout, py::handle>(),
            py::keep_alive<1, 2>())
-      .def("add", &BufferPort::add)
+      .def("add", &BufferPort::add, py::arg(), py::arg(), py::arg(), py::arg(), py::arg(),
+           py::arg(), py::arg(), py::arg(), py::arg("after") = py::none())
       .def("add_episodes", &BufferPort::add_episodes)
       .def("sample", &BufferPort::sample)
       .def("read", &BufferPort::read)
       .def("read_chain", &BufferPort::read_chain)
+      .def("read_steps", &BufferPort::read_steps)
       .def("update_priorities", &BufferPort::update_priorities);
 }
 

@@ -1,5 +1,6 @@
 #include "python/buffer_port.h"
 
+#include <algorithm>
 #include <deque>
 #include <numeric>
 
@@ -15,6 +16,48 @@ std::vector<bool> mask(py::handle flags, size_t rows) {
   if (flags.is_none()) return std::vector<bool>(rows);
   const py::object array = scalar_leaves().restarted.checked(flags, static_cast<int64_t>(rows));
   return std::vector<bool>(values<bool>(array), values<bool>(array) + rows);
+}
+
+// Whether `test` holds for any array in a nest, or in a list of rows.
+template <class Test>
+bool any_array(py::handle nest, const Test& test) {
+  PyObject* object = nest.ptr();
+  if (PyArray_Check(object)) return test(as_array(nest));
+  if (PyDict_Check(object)) {
+    for (auto [key, part] : py::reinterpret_borrow<py::dict>(nest)) {
+      if (any_array(part, test)) return true;
+    }
+  } else if (PyTuple_Check(object) || PyList_Check(object)) {
+    for (Py_ssize_t at = 0; at < PySequence_Fast_GET_SIZE(object); ++at) {
+      if (any_array(py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(object, at)), test))
+        return true;
+    }
+  } else if (!PyArray_IsAnyScalar(object) && py::hasattr(nest, "__array__")) {
+    // A tensor may be a view of an array.
+    return test(as_array(own(PyArray_FROM_O(object))));
+  }
+  return false;
+}
+
+// The addresses from an array's lowest byte to just past its highest.
+std::pair<intptr_t, intptr_t> extent(PyArrayObject* array) {
+  auto low = reinterpret_cast<intptr_t>(PyArray_DATA(array)), high = low + PyArray_ITEMSIZE(array);
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    if (PyArray_DIM(array, axis) == 0) return {0, 0};
+    const intptr_t reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
+    (reach < 0 ? low : high) += reach;
+  }
+  return {low, high};
+}
+
+bool share_memory(py::handle nest, py::handle other) {
+  return any_array(nest, [&](PyArrayObject* array) {
+    const auto mine = extent(array);
+    return any_array(other, [&](PyArrayObject* candidate) {
+      const auto theirs = extent(candidate);
+      return mine.first < theirs.second && theirs.first < mine.second;
+    });
+  });
 }
 
 struct ReplayLeaves {
@@ -41,7 +84,9 @@ struct BufferPort::CheckedRows {
             .truncated = values<bool>(truncated),
             .fields = Columns(extras.columns).first(fields),
             .state = Columns(extras.columns).subspan(fields),
-            .priority = values<double>(priority)};
+            .priority = values<double>(priority),
+            .obs_is_next_obs = std::ranges::equal(obs.columns, next_obs.columns, {}, &Column::data,
+                                                  &Column::data)};
   }
 
   HeldColumns obs, action, next_obs, extras;
@@ -176,7 +221,12 @@ BufferPort::CheckedRows BufferPort::check(const py::tuple& steps, const py::dict
 
 void BufferPort::add(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
                      py::handle state, py::handle priorities, py::handle chosen, py::handle cut,
-                     py::handle lost) {
+                     py::handle lost, py::handle after) {
+  if (!after.is_none() && share_memory(steps[0], after) && share_memory(steps[5], after)) {
+    throw py::value_error(
+        "obs shares memory with the step that followed it, as when step(out=) has written over "
+        "it; copy obs before that step, or take turns between two Steps as out");
+  }
   const std::vector<int64_t> subset =
       chosen.is_none() ? std::vector<int64_t>() : parse_ids(chosen, all_.size());
   const Ids ids = chosen.is_none() ? Ids(all_) : Ids(subset);
@@ -250,6 +300,21 @@ py::object BufferPort::read_chain(Serial start, size_t steps) {
   rows.terminated = &terminated;
   if (!buffer_.read_chain({start, steps, false}, rows)) return py::none();
   return py::make_tuple(output.arrays, terminated);
+}
+
+py::dict BufferPort::read_steps(py::handle steps) {
+  const size_t count = py::len(steps);
+  const py::object array = replay_leaves().keys.checked(steps, static_cast<int64_t>(count));
+  Output output(*this, count);
+  SampleRows rows{};
+  rows.obs = output.nest("obs", obs_);
+  rows.action = output.nest("action", action_);
+  rows.reward = output.array<float>("reward", replay_leaves().real);
+  rows.terminated = output.array<bool>("terminated", replay_leaves().flag);
+  rows.next_obs = output.nest("next_obs", obs_);
+  rows.fields = output.nest(nullptr, fields_);
+  buffer_.read_steps({values<Serial>(array), count}, rows);
+  return output.arrays;
 }
 
 void BufferPort::update_priorities(py::handle keys, py::handle priorities) {

@@ -19,9 +19,10 @@ class BufferPort {
   // `steps` is obs, action, reward, terminated, truncated and next_obs, with a row for each id.
   // Each field comes from `rows` if it is there, and else from `constants`. The rest may be None.
   // Rows marked in `cut` truncate their stream first, and those in `lost` do nothing else.
+  // `after` is the observations of one pool step, within which obs and next_obs cannot both lie.
   void add(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
-           py::handle state, py::handle priorities, py::handle ids, py::handle cut,
-           py::handle lost);
+           py::handle state, py::handle priorities, py::handle ids, py::handle cut, py::handle lost,
+           py::handle after);
   void add_episodes(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
                     py::handle state, py::handle priorities, size_t count);
 
@@ -35,6 +36,8 @@ class BufferPort {
   std::pair<py::dict, size_t> read(py::handle keys);
   // None if the chain has been overwritten.
   py::object read_chain(Serial start, size_t steps);
+  // `steps` are some of Buffer::steps.
+  py::dict read_steps(py::handle steps);
   void update_priorities(py::handle keys, py::handle priorities);
 
  private:

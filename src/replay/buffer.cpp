@@ -26,7 +26,8 @@ BufferCounts Buffer::counts() {
           counters.sampled,
           counters.interruptions,
           counters.dropped_updates,
-          store_.tree ? store_.tree->total() : 0};
+          store_.tree ? store_.tree->total() : 0,
+          counters.seed};
 }
 
 void Buffer::with_store(const std::function<void(Store&)>& action) {
@@ -103,6 +104,10 @@ size_t Buffer::read(std::span<const Serial> keys, const SampleRows& to) {
 std::vector<Chain> Buffer::chains() {
   Released released;
   Store::Lock lock(store_);
+  return find_chains();
+}
+
+std::vector<Chain> Buffer::find_chains() {
   const Ring& ring = store_.ring;
   const size_t earlier_frames = shape().frames - 1;
   std::vector<Chain> chains;
@@ -134,6 +139,36 @@ bool Buffer::read_chain(const Chain& chain, const SampleRows& to) {
   }
   gather_chain(store_, slots, to);
   return true;
+}
+
+std::vector<Serial> Buffer::steps() {
+  Released released;
+  Store::Lock lock(store_);
+  std::vector<Serial> steps;
+  for (const Chain& chain : find_chains()) {
+    steps.push_back(chain.start);
+    for (size_t step = 1; step < chain.steps; ++step) steps.push_back(store_.after(steps.back()));
+    steps.push_back(kEndOfChain);
+  }
+  return steps;
+}
+
+void Buffer::read_steps(std::span<const Serial> steps, const SampleRows& to) {
+  Released released;
+  Store::Lock lock(store_);
+  const auto require = [](bool stored) {
+    if (!stored) throw UsageError("the buffer's steps were overwritten while they were being read");
+  };
+  std::vector<Slot> chain(shape().frames + 1);
+  for (size_t row = 0; row < steps.size(); ++row) {
+    require(steps[row] >= store_.counters().oldest && steps[row] < store_.counters().end);
+    chain[0] = store_.slot_of(steps[row]);
+    for (size_t at = 1; at < chain.size(); ++at) {
+      require(store_.ring[chain[at - 1]].flags & Record::kLinked);
+      chain[at] = store_.ring[chain[at - 1]].next;
+    }
+    gather_step(store_, chain, to, row);
+  }
 }
 
 }  // namespace rlcore

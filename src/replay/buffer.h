@@ -18,6 +18,7 @@ struct Transitions {
   // Optional, for a writer whose obs is always its last next_obs: where the buffer put that, kept
   // up by the buffer for each row. It spares comparing the two.
   Serial* follows = nullptr;
+  bool obs_is_next_obs = false;  // the caller passed the same memory as both
 };
 
 // Where items go. With sequences of L = burn_in + length steps, obs has L + 1 rows per item;
@@ -41,6 +42,7 @@ struct BufferCounts {
   size_t size, items;
   uint64_t added, sampled, interruptions, dropped_updates;
   double total_mass;
+  uint64_t seed;
 };
 
 // Every method takes the lock, so any thread or process may call any of them. Stream ids are in
@@ -82,11 +84,19 @@ class Buffer {
   // Reads a chain's steps and one more observation, with rewards as they were added, and its last
   // step's `terminated`. Returns false if it has been overwritten since.
   bool read_chain(const Chain& chain, const SampleRows& to);
+  // Where each step's observation starts, chain after chain, with kEndOfChain after each.
+  // O(capacity).
+  std::vector<Serial> steps();
+  static constexpr Serial kEndOfChain = -1;
+  // Reads those steps a row each, as they were added. Throws if one has been overwritten since.
+  void read_steps(std::span<const Serial> steps, const SampleRows& to);
 
  private:
   enum class Turn { kToAdd, kToSample };
   // Holds the lock, from a moment when the limit on samples per insert allows this side to go on.
   void wait_for(Turn turn, std::optional<Store::Lock>& lock);
+  // The caller holds the lock.
+  std::vector<Chain> find_chains();
 
   Store store_;
 };

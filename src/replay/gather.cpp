@@ -172,4 +172,14 @@ void gather_chain(const Store& store, std::span<const Slot> chain, const SampleR
   *to.terminated = read_run(store, chain, to, 0, 0);
 }
 
+void gather_step(const Store& store, std::span<const Slot> chain, const SampleRows& to,
+                 size_t row) {
+  const Slot step = chain[store.shape.frames - 1];
+  read_obs(store, chain[0], to.obs, row);
+  read_obs(store, chain[1], to.next_obs, row);
+  store.ring.read_step(step, to.action, to.fields, row);
+  to.reward[row] = store.ring[step].reward;
+  to.terminated[row] = store.ring[step].flags & Record::kTerminated;
+}
+
 }  // namespace rlcore

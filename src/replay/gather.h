@@ -11,4 +11,7 @@ void gather(const Store& store, std::span<const Slot> items, const SampleRows& t
 // Reads every step of one chain, whose slots are given from its oldest frame on.
 void gather_chain(const Store& store, std::span<const Slot> chain, const SampleRows& to);
 
+// Reads the one step whose slots are given, from its oldest frame to its successor, into `row`.
+void gather_step(const Store& store, std::span<const Slot> chain, const SampleRows& to, size_t row);
+
 }  // namespace rlcore

@@ -44,6 +44,30 @@ std::vector<double> check(const BufferShape& shape, Ids rows, const Transitions&
   return masses;
 }
 
+// Whether a row's obs is the newest observation of an open stream.
+bool follows(const Store& store, const Stream& stream, const Transitions& from, size_t row) {
+  if (from.follows && from.follows[row] == stream.newest) return true;
+  Slot slot = store.slot_of(stream.stack);
+  for (size_t frame = 0; frame < store.shape.frames; ++frame, slot = store.ring[slot].next) {
+    if (!store.ring.has_frame(slot, from.obs, row, frame)) return false;
+  }
+  return true;
+}
+
+// One array may be both obs and next_obs of a step that changes nothing. If it is not what the
+// stream last saw, though, the step has written over it.
+void refuse_overwritten(const Store& store, Ids ids, Ids rows, const Transitions& from) {
+  for (size_t k = 0; k < ids.size(); ++k) {
+    const Stream& stream = store.streams()[ids[k]];
+    if (stream.open && stream.origin >= store.counters().oldest &&
+        !follows(store, stream, from, rows[k])) {
+      throw std::invalid_argument(
+          "obs and next_obs are the same array, which has changed since the last step; "
+          "copy obs before the step that writes over it");
+    }
+  }
+}
+
 // Writes to one stream, under the lock.
 class StreamWriter {
  public:
@@ -77,7 +101,7 @@ class StreamWriter {
         std::max(counters.oldest, counters.end + 1 - static_cast<Serial>(ring_.slots()));
     const bool lapped = open_ && stream_.origin < survives;
     if (lapped) close();
-    if (open_ && !follows(from, row)) interrupt();
+    if (open_ && !follows(store_, stream_, from, row)) interrupt();
     if (!open_) begin(from, row);
 
     const Serial next = store_.take_slot();
@@ -115,15 +139,6 @@ class StreamWriter {
   }
 
  private:
-  bool follows(const Transitions& from, size_t row) const {
-    if (from.follows && from.follows[row] == stream_.newest) return true;
-    Slot slot = store_.slot_of(stream_.stack);
-    for (size_t frame = 0; frame < shape_.frames; ++frame, slot = ring_[slot].next) {
-      if (!ring_.has_frame(slot, from.obs, row, frame)) return false;
-    }
-    return true;
-  }
-
   // Stores an episode's first observation whole.
   void begin(const Transitions& from, size_t row) {
     const Serial start = store_.counters().end;
@@ -196,6 +211,7 @@ void Buffer::add(Ids ids, Ids rows, const Transitions& from, Ids cut) {
   const std::vector<double> masses = check(shape(), rows, from);
   std::optional<Store::Lock> lock;
   wait_for(Turn::kToAdd, lock);
+  if (from.obs_is_next_obs) refuse_overwritten(store_, ids, rows, from);
   for (int64_t id : cut) StreamWriter(store_, store_.streams()[id]).interrupt();
   for (size_t k = 0; k < ids.size(); ++k) {
     StreamWriter(store_, store_.streams()[ids[k]])
