@@ -1,24 +1,24 @@
-"""Arrays under D4RL's keys."""
+"""Datasets from arrays with a row for each step."""
 
+import math
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlcore import masks
+from rlcore.datasets import array_files
+from rlcore.datasets.columns import Column, read
+from rlcore.datasets.fitting import shaped_as
+from rlcore.datasets.inferring import space_of
 from rlcore.datasets.sizing import buffer_for
 from rlcore.files import PathLike
 from rlcore.nest import Nest, leaves, map_leaves, take
 from rlcore.replay import ReplayBuffer
 from rlcore.spec import Space, Spec, leaf_spaces
-
-_REQUIRED = ("observations", "actions", "rewards", "terminals")
-_OPTIONAL = ("timeouts", "next_observations")
 
 
 def from_arrays(
@@ -28,125 +28,118 @@ def from_arrays(
     tags: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> ReplayBuffer:
-    """A buffer of the steps in a dict of arrays or an `.npz` file.
+    """A buffer of the steps in a dict of arrays, an `.npz` file or an HDF5 file.
 
     It needs observations, actions, rewards and terminals, and reads timeouts, next_observations and
-    any declared field. Without next_observations, a step whose successor is unknown (at a timeout
-    or the data's end) serves as the final observation of the one before.
+    any declared field; docs/replay.md lists their other spellings. Without next_observations, a
+    step whose successor is unknown (at a timeout or the data's end) serves as the final observation
+    of the one before.
 
     Args:
-        spec: By default it is inferred, with floats as float32.
+        spec: By default it is inferred, with floats as float32 unless that would blur them.
         tags: Values of declared fields for every step.
         **settings: For ReplayBuffer. The capacity is by default what the data needs.
     """
-    wanted = (*_REQUIRED, *_OPTIONAL, *settings.get("fields", ()))
-    columns = _read(data, wanted)
-    count = len(next(leaves(columns["rewards"])))
-    for name, column in columns.items():
-        if wrong := [leaf.shape for leaf in leaves(column) if leaf.shape[:1] != (count,)]:
-            raise ValueError(f"{name} has shape {wrong[0]}, expected {count} rows as rewards has")
-    if count == 0:
+    declared = settings.get("fields") or {}
+    if isinstance(data, str | os.PathLike):
+        with array_files.opened(Path(data).expanduser()) as arrays:
+            columns, fields = read(arrays, declared, tags or ())
+    elif hasattr(data, "keys"):
+        columns, fields = read(data, declared, tags or ())
+    else:
+        raise TypeError(f"data is a {type(data).__name__}, expected a dict of arrays or a path")
+    reward = _one_per_step(columns["rewards"])
+    if len(reward) == 0:
         raise ValueError("the data has no steps")
-    spec = spec or Spec(_infer(columns["observations"], False), _infer(columns["actions"], True))
+    observations = columns.pop("observations")
+    for column in (*columns.values(), *fields.values()):
+        _require_rows(column, len(reward), columns["rewards"].key)
+    terminated, truncated = _ends(columns, len(reward))
+    spec = spec or Spec(space_of(observations.rows, False), space_of(columns["actions"].rows, True))
 
-    steps = {name: columns[name] for name in settings.get("fields", ()) if name in columns}
-    steps |= {
-        "obs": _fit("observations", columns, spec.observation_space),
-        "action": _fit("actions", columns, spec.action_space),
-        "reward": _one_per_step("rewards", columns["rewards"]),
-        "terminated": _flags("terminals", columns["terminals"]),
-        "truncated": _flags("timeouts", columns.get("timeouts", np.zeros(count))),
+    steps = {name: column.rows for name, column in fields.items()} | {
+        "obs": _fit(observations, spec.observation_space),
+        "action": _fit(columns["actions"], spec.action_space),
+        "reward": reward,
+        "terminated": terminated,
+        "truncated": truncated,
     }
     if "next_observations" in columns:
-        steps["next_obs"] = _fit("next_observations", columns, spec.observation_space)
-    if masks.KEY in steps and masks.NEXT_KEY in settings["fields"].keys() - steps.keys():
+        steps["next_obs"] = _fit(columns["next_observations"], spec.observation_space)
+    else:
+        steps |= _split_at_final_observations(steps["obs"], terminated | truncated)
+    _require_rows(Column(observations.key, steps["obs"]), len(reward), columns["rewards"].key)
+    if masks.KEY in steps and masks.NEXT_KEY in declared.keys() - steps.keys():
         steps[masks.NEXT_KEY] = masks.of_successors(steps[masks.KEY], _episode_ends(steps))
-    if "next_observations" not in columns:
+    has_successors = "next_obs" in steps
+    if not has_successors:
         steps = _with_successors(steps)
     buffer = buffer_for(spec, len(steps["reward"]), int(_episode_ends(steps).sum()), settings)
-    if "next_observations" not in columns:
+    if not has_successors:
         _move_stacks_on(steps, buffer._settings.stacked())
     buffer.add_episode(steps, tags=tags)
     return buffer
 
 
-def _read(data: Mapping[str, Nest] | PathLike, wanted: tuple[str, ...]) -> dict[str, Nest]:
-    if not isinstance(data, str | os.PathLike):
-        return _pick(data, wanted)
-    with open(data, "rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return _pick(archive, wanted)
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise ValueError(f"{data} is not a whole .npz file: {error}") from error
-
-
-def _pick(data: Mapping[str, Nest], wanted: tuple[str, ...]) -> dict[str, Nest]:
-    """The wanted columns. A key such as "observations/image" is part of a dict."""
-    columns: dict[str, Nest] = {}
-    for key in data:
-        *parents, last = path = key.split("/")
-        if path[0] in wanted:
-            place = columns
-            for parent in parents:
-                place = place.setdefault(parent, {})
-            try:
-                place[last] = map_leaves(lambda x: np.atleast_1d(np.asarray(x)), data[key])
-            except ValueError as error:
-                raise ValueError(f"{key} is not an array of numbers: {error}") from error
-            if any(leaf.dtype.kind not in "biuf" for leaf in leaves(place[last])):
-                raise ValueError(f"{key} is not an array of numbers")
-    if missing := [name for name in _REQUIRED if name not in columns]:
-        raise ValueError(f"the data lacks {', '.join(missing)}; it has {', '.join(data)}")
-    return columns
-
-
-def _infer(column: Nest, is_action: bool) -> Space:
-    if isinstance(column, dict):
-        return spaces.Dict({key: _infer(part, is_action) for key, part in column.items()})
-    if isinstance(column, tuple):
-        return spaces.Tuple([_infer(part, is_action) for part in column])
-    shape, dtype, single = column.shape[1:], column.dtype, column.shape[1:] in ((), (1,))
-    if dtype.kind != "f" and single and is_action:
-        low = min(int(column.min()), 0)
-        return spaces.Discrete(int(column.max()) - low + 1, start=low)
-    if dtype.kind != "f":
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return spaces.Box(low, high, shape, dtype.name)
-    if not is_action:
-        return spaces.Box(-np.inf, np.inf, shape)
-    if single and (column == np.round(column)).all():
+def _require_rows(column: Column, count: int, rewards: str) -> None:
+    if wrong := [leaf.shape for leaf in leaves(column.rows) if len(leaf) != count]:
         raise ValueError(
-            "actions are whole numbers saved as floats, which may be discrete or not; pass a spec"
+            f"{column.key} has shape {wrong[0]}, expected {count} rows as {rewards} has"
         )
-    reach = np.abs(column[np.isfinite(column)]).max(initial=1).astype(np.float32)
-    return spaces.Box(-float(reach), float(reach), shape or (1,))
 
 
-def _fit(name: str, columns: dict[str, Nest], space: Space) -> Nest:
-    """Gives a column of single numbers the axis of length 1 that its space has, or lacks."""
-
-    def fit(leaf_space: Space, leaf: NDArray[Any]) -> NDArray[Any]:
-        single = {leaf.shape[1:], leaf_space.shape} <= {(), (1,)}
-        return leaf.reshape(len(leaf), *(leaf_space.shape or ())) if single else leaf
-
+def _fit(column: Column, space: Space) -> Nest:
     nest = leaf_spaces(space)
-    if map_leaves(lambda _: 0, nest) != map_leaves(lambda _: 0, columns[name]):
-        raise ValueError(f"{name} is not nested as {space} is")
-    return map_leaves(fit, nest, columns[name])
+    if map_leaves(lambda _: 0, nest) != map_leaves(lambda _: 0, column.rows):
+        raise ValueError(f"{column.key} is not nested as {space} is")
+    return map_leaves(shaped_as, nest, column.rows)
 
 
-def _one_per_step(name: str, column: NDArray[Any]) -> NDArray[Any]:
-    if column.shape[1:] not in ((), (1,)):
-        raise ValueError(f"{name} has shape {column.shape}, expected one number per step")
-    return column.ravel()
+def _one_per_step(column: Column) -> NDArray[Any]:
+    key, rows = column
+    if not isinstance(rows, np.ndarray):
+        raise ValueError(f"{key} is a {type(rows).__name__}, expected one number per step")
+    if math.prod(rows.shape[1:]) != 1:
+        raise ValueError(
+            f"{key} has shape {rows.shape}, expected one number per step; "
+            "the steps of several envs or episodes go one after another along the first axis"
+        )
+    return rows.ravel()
 
 
-def _flags(name: str, column: NDArray[Any]) -> NDArray[np.bool_]:
-    flat = _one_per_step(name, column)
+def _flags(column: Column) -> NDArray[np.bool_]:
+    flat = _one_per_step(column)
     if len(bad := np.flatnonzero((flat != 0) & (flat != 1))):
-        raise ValueError(f"{name}[{bad[0]}] is {flat[bad[0]]}, expected 0 or 1")
+        raise ValueError(f"{column.key}[{bad[0]}] is {flat[bad[0]]}, expected 0 or 1")
     return flat.astype(np.bool_)
+
+
+def _ends(columns: Mapping[str, Column], count: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Terminated and truncated, from every column that marks where episodes end."""
+    terminated, truncated, done, starts = (
+        _flags(columns[name]) if name in columns else np.zeros(count, np.bool_)
+        for name in ("terminals", "timeouts", "dones", "episode_starts")
+    )
+    if "terminals" not in columns:
+        if "timeouts" not in columns and done.any():
+            raise ValueError(
+                f"{columns['dones'].key!r} does not say which episodes terminated and which were "
+                "cut short; add 'timeouts', or call it 'terminals' if none was cut short"
+            )
+        terminated = done & ~truncated
+    if "episode_ids" in columns:
+        ids = _one_per_step(columns["episode_ids"])
+        starts[1:] |= ids[1:] != ids[:-1]
+    done[:-1] |= starts[1:]
+    return terminated, truncated | (done & ~terminated)
+
+
+def _split_at_final_observations(obs: Nest, ends: NDArray[np.bool_]) -> dict[str, Nest]:
+    """Obs and next_obs, if each episode has one observation more than it has steps."""
+    rows = np.arange(len(ends)) + np.cumsum(ends) - ends
+    if any(len(leaf) != rows[-1] + 2 for leaf in leaves(obs)):
+        return {}
+    return {"obs": take(obs, rows), "next_obs": take(obs, rows + 1)}
 
 
 def _with_successors(steps: dict[str, Nest]) -> dict[str, Nest]:

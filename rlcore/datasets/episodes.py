@@ -8,11 +8,13 @@ import numpy as np
 
 from rlcore import masks
 from rlcore.batch import Batch, Recorded
+from rlcore.datasets import array_files
 from rlcore.datasets.arrays import from_arrays
+from rlcore.datasets.fitting import fitted_to
 from rlcore.datasets.minari import from_minari, open_folder
 from rlcore.datasets.sizing import buffer_for
 from rlcore.files import PathLike
-from rlcore.replay import ReplayBuffer
+from rlcore.replay import ReplayBuffer, saving
 from rlcore.spec import Spec
 
 
@@ -36,16 +38,27 @@ def from_episodes(
 
 
 def from_file(path: PathLike, spec: Spec | None = None, **settings: Any) -> ReplayBuffer:
-    """The steps in an `.npz` file, a saved buffer or a Minari dataset's folder, in a new buffer."""
-    if str(path).lower().endswith(".npz"):
-        return from_arrays(path, spec, **settings)
-    if Path(path).is_dir():
-        buffer = from_minari(open_folder(Path(path)), **settings)
-        (spec or buffer.spec).require_same_spaces(buffer.spec, str(path))
-        return buffer
+    """The steps in an `.npz` or HDF5 file, a saved buffer or a Minari dataset's folder.
+
+    The buffer is a new one, with the spaces of `spec` if that is given and the data fit them.
+    """
+    source = Path(path).expanduser()
+    if source.is_dir():
+        buffer = from_minari(open_folder(source), **settings)
+    elif saving.is_saved_buffer(source):
+        buffer = _from_saved(source, settings)
+    elif array_files.is_hdf5(source) or array_files.is_npz(source):
+        return from_arrays(source, spec, **settings)
+    else:
+        raise ValueError(
+            f"{path} is not an .npz or HDF5 file, a saved buffer or a Minari dataset's folder; "
+            "read its arrays yourself, and pass them to datasets.from_arrays"
+        )
+    return buffer if spec is None else fitted_to(buffer, spec, str(path))
+
+
+def _from_saved(path: Path, settings: dict[str, Any]) -> ReplayBuffer:
     saved = ReplayBuffer.load(path)
-    if spec is not None:
-        spec.require_same_spaces(saved.spec, str(path))
     if (
         saved.sequences
         and saved.sequences.state is not None

@@ -7,6 +7,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from rlcore import _core, files, plain
@@ -86,8 +87,13 @@ class Saved:
 
 @contextlib.contextmanager
 def opened(path: files.PathLike) -> Iterator[Saved]:
-    with open(path, "rb") as file:
+    with Path(path).expanduser().open("rb") as file:
         yield Saved(file, path)
+
+
+def is_saved_buffer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
 
 
 def describe(settings: Settings) -> dict[str, Any]:
