@@ -8,6 +8,9 @@ import numpy as np
 
 from rlcore.nest import Nest, leaves, map_leaves, take
 
+overwritten: list[Nest] = []
+"""The obs and final_obs that a pool's `out=` last wrote into, for `ReplayBuffer.add` to know."""
+
 
 class Batch:
     """Named arrays, or nests of them, that all start with the axes `shape`.
@@ -110,3 +113,8 @@ class Sample(Batch):
     gamma: float
     _cut: tuple[int, int]
     """The buffer's n_step and longest burn-in, which cannot be told from the arrays."""
+
+    def _like(self, fields: dict[str, Nest], shape: tuple[int, ...]) -> "Sample":
+        sample = Sample.unchecked(fields, shape)
+        sample.gamma, sample._cut = self.gamma, self._cut
+        return sample

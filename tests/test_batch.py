@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
+import rlcore
 from rlcore import Batch
 
 
@@ -45,3 +46,15 @@ def test_a_missing_field_lists_those_there_are():
 def test_it_survives_pickling():
     copied = pickle.loads(pickle.dumps(grid()))
     assert (copied.shape, list(copied.keys())) == ((2, 3), ["obs", "reward"])
+
+
+@pytest.mark.parametrize(
+    "part", [lambda s: s[:4], lambda s: s.flatten(), lambda s: s[np.eye(2, dtype=int)].flatten()]
+)
+def test_part_of_a_sample_is_refused_by_a_learner_with_another_gamma(part):
+    data = {"obs": np.zeros((9, 2)), "acts": np.arange(9) % 2, "rews": [1] * 9, "dones": [0] * 9}
+    buffer = rlcore.datasets.from_arrays(data, gamma=0.5, n_step=3)
+    sample = buffer.sample(8)
+    assert part(sample)._cut == sample._cut
+    with pytest.raises(ValueError, match=r"the buffer's gamma is 0\.5"):
+        rlcore.DQN(buffer.spec).update(part(sample))

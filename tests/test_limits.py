@@ -10,14 +10,17 @@ VERSION_2 = {
     "sys/fs/cgroup/job/step/memory.max": "max",
     "sys/fs/cgroup/job/memory.max": "5000",
     "sys/fs/cgroup/job/memory.current": "2000",
-    "sys/fs/cgroup/job/memory.stat": "anon 1500\ninactive_file 500\n",
+    "sys/fs/cgroup/job/memory.stat": (
+        "anon 1300\nshmem 200\nfile 600\ninactive_file 100\nactive_file 300\nslab_reclaimable 100\n"
+    ),
 }
 VERSION_1 = {
     "proc/self/cgroup": "4:memory:/job\n2:cpu,cpuacct:/job\n",
     "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us": "50000",
     "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us": "100000",
     "sys/fs/cgroup/memory/memory.limit_in_bytes": "5000",
-    "sys/fs/cgroup/memory/memory.usage_in_bytes": "1500",
+    "sys/fs/cgroup/memory/memory.usage_in_bytes": "2000",
+    "sys/fs/cgroup/memory/memory.stat": "total_inactive_file 100\ntotal_active_file 400\n",
 }
 
 

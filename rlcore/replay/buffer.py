@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlcore import _core, checks, limits, seeding
-from rlcore.batch import Batch, Recorded, Sample
+from rlcore.batch import Batch, Recorded, Sample, overwritten
 from rlcore.files import PathLike
 from rlcore.nest import Nest, leaves, map_leaves, take
 from rlcore.replay import saving
@@ -92,12 +92,13 @@ class ReplayBuffer:
         A declared field is given a row at a time as a keyword, or for all rows in `tags`.
         """
         steps = (obs, action, reward, terminated, truncated, next_obs)
-        if np.ndim(reward) == 0:
+        if not (isinstance(reward, np.ndarray) and reward.ndim) and np.ndim(reward) == 0:
             steps, fields, state, priorities = map_leaves(
-                lambda leaf: None if leaf is None else [leaf], (steps, fields, state, priorities)
+                _as_one_row, (steps, fields, state, priorities)
             )
+        constants = self._constants(tags, fields, state)
         self._port.add(
-            steps, fields, self._constants(tags, fields, state), state, priorities, ids, None, None
+            steps, fields, constants, state, priorities, ids, None, None, overwritten or None
         )
 
     def add_step(
@@ -114,10 +115,10 @@ class ReplayBuffer:
     ) -> None:
         """Append what a pool returned for `action` in `obs`, to the streams `ids` or `step.ids`."""
         steps = (obs, action, step.reward, step.terminated, step.truncated, step.final_obs)
-        streams, constants = step.ids if ids is None else ids, self._constants(tags, fields, state)
-        self._port.add(
-            steps, fields, constants, state, priorities, streams, step._after_reset, step.restarted
-        )
+        streams, plain = step.ids if ids is None else ids, state is None and not (tags or fields)
+        constants = self._defaults if plain else self._constants(tags, fields, state)
+        cut, lost, after = step._after_reset, step.restarted, (step.obs, step.final_obs)
+        self._port.add(steps, fields, constants, state, priorities, streams, cut, lost, after)
 
     def add_episode(
         self,
@@ -229,7 +230,7 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        """The memory that the buffer takes once it is full."""
+        """The most memory that the buffer takes once it is full, however long its episodes are."""
         return Blueprint(self._settings).shape.bytes_expected
 
     @property
@@ -287,8 +288,8 @@ class ReplayBuffer:
         blueprint, what = Blueprint(settings), f"a buffer of capacity {settings.capacity:,}"
         shape, self._backing = blueprint.shape, backing
         if backing is None:
-            limits.require_memory(what, shape.bytes_expected)
-            self._attach(blueprint, _core.Memory.NEW, -1, seed)
+            with limits.room_to_promise(what, shape.bytes_expected):
+                self._attach(blueprint, _core.Memory.NEW, -1, seed)
             return
         limits.require_disk(what, shape.bytes_needed, backing)
         with tempfile.TemporaryFile(dir=backing) as file:
@@ -307,6 +308,7 @@ class ReplayBuffer:
         self._cut = settings.n_step, settings.sequences.burn_in if settings.sequences else 0
         self._defaults = {name: field.default for name, field in settings.fields.items()}
         self._core, self._port = blueprint.build(memory, descriptor, seed)
+        limits.promise(self._core, self._core.descriptor, blueprint.shape.bytes_expected)
 
     def _constants(
         self, tags: Tags, fields: Mapping[str, Any], state: Nest = None
@@ -330,6 +332,11 @@ class ReplayBuffer:
         sample = Sample.unchecked(fields, (count,))
         sample.gamma, sample._cut = self.gamma, self._cut
         return sample
+
+
+def _as_one_row(leaf: Any) -> Any:
+    # An array stays a view, so that memory which obs and next_obs share can still be seen.
+    return leaf[None] if isinstance(leaf, np.ndarray) else None if leaf is None else [leaf]
 
 
 def _share(buffer: ReplayBuffer) -> tuple[Any, ...]:

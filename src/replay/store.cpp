@@ -23,7 +23,13 @@ size_t Store::bytes_needed(const BufferShape& shape) {
 }
 
 size_t Store::bytes_expected(const BufferShape& shape) {
-  const size_t states = std::min(shape.slots(), 2 * shape.slots() / shape.stride + shape.streams);
+  // An episode keeps a state at its first step, at step `second`, and then every stride. So states
+  // are densest in episodes of one step, in those that just reach the second, or in endless ones.
+  const size_t slots = shape.slots(), second = shape.stride - shape.burn_in % shape.stride;
+  const size_t densest = std::max(
+      {slots / (1 + shape.frames), 2 * slots / (second + 1 + shape.frames), slots / shape.stride});
+  // An episode that is partly overwritten may be denser, and each writer has one at most.
+  const size_t states = std::min(slots, densest + 2 * (shape.streams + 1));
   return bytes_needed(shape) - (shape.slots() - states) * StatePool::entry_bytes(shape);
 }
 

@@ -55,7 +55,7 @@ class Store {
   enum class Memory { kNew, kNewInFile, kExisting };
 
   static size_t bytes_needed(const BufferShape& shape);
-  // The part that a buffer of long episodes touches.
+  // The most of that which episodes of any length touch.
   static size_t bytes_expected(const BufferShape& shape);
   // The descriptor is that of a zeroed file or an existing buffer, of the size needed.
   Store(BufferShape shape, Memory memory, int descriptor, uint64_t seed);

@@ -62,10 +62,10 @@ def test_stacks_that_do_not_overlap_are_refused():
 def test_frames_and_overlapping_sequences_cost_one_frame_a_step():
     spec = rlcore.Spec(spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(2))
     sequences = Sequences(80, 40, 40, state=np.zeros((1, 1024), np.float32))
-    assert (
-        ReplayBuffer(20_000, spec, frame_stack=4, sequences=sequences).nbytes
-        < 1.04 * 20_000 * 84 * 84
-    )
+    # One-step episodes, which keep the most states, take five slots each.
+    states = 20_000 / 5 * 4096
+    buffer = ReplayBuffer(20_000, spec, frame_stack=4, sequences=sequences)
+    assert buffer.nbytes < 1.01 * 20_000 * 84 * 84 + states
 
 
 @pytest.mark.parametrize("pacing", [{}, {"wait_num": 1}, {"overlap": True}])
