@@ -14,6 +14,7 @@ void bind_layouts(py::module_& module) {
   py::class_<Layout>(module, "Layout").def(py::init<std::string, py::handle>());
   py::class_<StepFormat, std::shared_ptr<StepFormat>>(module, "StepFormat")
       .def(py::init<Layout, Layout, Layout, size_t, bool, py::type>())
+      .def("ended", &StepFormat::ended)
       .def_property_readonly("result_bytes", [](const StepFormat& format) {
         return Table::bytes_needed(format.shape().result_rows(), format.shape().envs);
       });

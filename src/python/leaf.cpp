@@ -88,6 +88,11 @@ std::string brief(py::handle value) {
   return py::module_::import("reprlib").attr("repr")(value).cast<std::string>();
 }
 
+bool one_per_row(PyArrayObject* array, int64_t rows) {
+  if (rows == kOneValue) return PyArray_SIZE(array) == 1;
+  return PyArray_NDIM(array) > 0 && PyArray_DIM(array, 0) == rows && PyArray_SIZE(array) == rows;
+}
+
 constexpr double kHalfOverflow = 65520;
 constexpr int64_t kMostCachedChoices = 1024;
 
@@ -118,6 +123,12 @@ Leaf::Leaf(std::string name, int type, std::vector<npy_intp> shape, Floats float
       (low_.size() > 1 && low_.size() != items_)) {
     throw py::value_error(name_ + " has too many axes, or bounds that do not match its shape");
   }
+}
+
+Leaf Leaf::number(std::string name, int type) {
+  Leaf leaf(std::move(name), type, {}, Floats::kFinite);
+  leaf.squeezes_ = true;
+  return leaf;
 }
 
 std::string Leaf::type_text() const {
@@ -269,7 +280,11 @@ bool Leaf::write_scalar(py::handle value, std::byte* to) const {
 }
 
 void Leaf::convert(py::handle value, int64_t rows, std::byte* to) const {
-  PyObject* made = PyArray_FromAny(value.ptr(), nullptr, 0, 0, NPY_ARRAY_ENSUREARRAY, nullptr);
+  // NumPy cannot read a tensor that is on a device, has a gradient or is bfloat16.
+  const bool tensor = squeezes_ && !PyArray_Check(value.ptr()) && py::hasattr(value, "tolist");
+  const py::object given =
+      tensor ? value.attr("tolist")() : py::reinterpret_borrow<py::object>(value);
+  PyObject* made = PyArray_FromAny(given.ptr(), nullptr, 0, 0, NPY_ARRAY_ENSUREARRAY, nullptr);
   // A ragged list, which is reported below along with everything else that is not numbers.
   if (!made && PyErr_ExceptionMatches(PyExc_ValueError)) PyErr_Clear();
   if (PyErr_Occurred()) throw py::error_already_set();
@@ -280,7 +295,7 @@ void Leaf::convert(py::handle value, int64_t rows, std::byte* to) const {
                        shape_text(rows),
                    -1);
   }
-  if (!has_shape(as_array(array), rows)) {
+  if (!has_shape(as_array(array), rows) && !(squeezes_ && one_per_row(as_array(array), rows))) {
     throw BadValue(name_ + " has shape " + std::string(py::str(array.attr("shape"))) +
                        ", expected " + shape_text(rows),
                    -1);

@@ -29,6 +29,9 @@ class Leaf {
   Leaf(std::string name, int type, std::vector<npy_intp> shape = {}, Floats floats = Floats::kAny,
        std::vector<int64_t> low = {}, std::vector<int64_t> high = {});
 
+  // One finite number, which may come as an array, list or tensor of one element.
+  static Leaf number(std::string name, int type);
+
   size_t bytes() const { return bytes_; }
 
   // A new array of `rows` rows, uninitialised or else over `data`, which `owner` keeps alive.
@@ -93,6 +96,7 @@ class Leaf {
   int type_;
   std::vector<npy_intp> shape_;
   Floats floats_;
+  bool squeezes_ = false;
   std::vector<int64_t> low_, high_;
   size_t items_ = 1, bytes_;
   mutable std::vector<py::object> choices_;  // the scalars of a small Discrete, each made once

@@ -125,6 +125,16 @@ py::object StepFormat::gather(const Results& from, Ids ids) const {
   return step;
 }
 
+py::object StepFormat::ended(py::handle terminated, py::handle truncated) const {
+  const auto envs = static_cast<int64_t>(shape_.envs);
+  const ScalarLeaves& scalars = scalar_leaves();
+  py::object either = scalars.first.allocate(envs);
+  scalars.terminated.write(terminated, envs, data_of(either));
+  const py::object cut = scalars.truncated.checked(truncated, envs);
+  for (int64_t env : all_) data_of(either)[env] |= data_of(cut)[env];
+  return either;
+}
+
 HeldColumns StepFormat::checked_actions(py::handle actions, Ids ids) const {
   try {
     return action_.checked(actions, ids.size());

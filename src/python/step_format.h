@@ -10,9 +10,9 @@ namespace rlcore {
 
 // The leaves that every env has.
 struct ScalarLeaves {
-  Leaf reward{"reward", NPY_FLOAT64, {}, Leaf::Floats::kFinite};
-  Leaf terminated{"terminated", NPY_BOOL};
-  Leaf truncated{"truncated", NPY_BOOL};
+  Leaf reward = Leaf::number("reward", NPY_FLOAT64);
+  Leaf terminated = Leaf::number("terminated", NPY_BOOL);
+  Leaf truncated = Leaf::number("truncated", NPY_BOOL);
   Leaf first{"first", NPY_BOOL};
   Leaf restarted{"restarted", NPY_BOOL};
 };
@@ -41,6 +41,8 @@ class StepFormat {
   void mark_after_reset(py::handle step, py::handle mask) const;
   // Checks actions with a row for each id; an error names the env.
   HeldColumns checked_actions(py::handle actions, Ids ids) const;
+  // A bool array of the envs whose episodes these flags end. Each has a row for every env.
+  py::object ended(py::handle terminated, py::handle truncated) const;
 
  private:
   enum Field {

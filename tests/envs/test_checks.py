@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
@@ -33,6 +34,10 @@ def result(obs=GOOD, reward=0.0, terminated=False, info=None):
                 (result([[1], [1, 2]]), r"obs is \[\[1\], \[1, 2\]\], expected float32"),
                 (result(reward=np.nan), "reward is nan, expected a finite number"),
                 (result(reward=None), "reward is None"),
+                (result(reward=np.ones(2)), r"reward has shape \(2,\), expected \(\)"),
+                (result(reward=[]), r"reward has shape \(0,\)"),
+                (result(reward=[np.nan]), "reward is nan"),
+                (result(terminated=[True, True]), r"terminated has shape \(2,\)"),
                 (result(terminated=2), "terminated is 2"),
                 (result(info=[]), "info is a list, expected a dict"),
                 (result()[:4], "the result is 4 values, expected"),
@@ -71,6 +76,22 @@ def test_values_are_converted_where_nothing_is_lost(make_python):
     step = envs.step([0, 0, 0])
     np.testing.assert_array_equal(step.final_obs, np.uint8([GOOD] * 3), strict=True)
     assert (step.reward.tolist(), step.terminated.tolist()) == ([2, 2, 2], [False, False, True])
+
+
+def test_one_element_is_read_as_a_reward_or_flag(make_python):
+    forms = [np.float32([1]), np.ones((1, 1), bool), [1], (1.0,)]
+    envs = make_python([lambda x=x: Scripted(BYTES, GOOD, (GOOD, x, x, x, {})) for x in forms])
+    envs.reset()
+    step = envs.step([0] * 4)
+    assert step.reward.tolist() == step.terminated.tolist() == step.truncated.tolist() == [1] * 4
+
+
+def test_a_reward_may_be_any_tensor_of_one_element(make):
+    reward = torch.tensor([2.5], dtype=torch.bfloat16, requires_grad=True)
+    envs = make(Scripted(BYTES, GOOD, result(reward=reward, terminated=torch.tensor([True]))))
+    envs.reset()
+    step = envs.step([0])
+    assert (step.reward.tolist(), step.terminated.tolist()) == ([2.5], [True])
 
 
 @pytest.mark.parametrize(
