@@ -9,13 +9,20 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 
-from rlcore.errors import EnvError
+from rlcore.errors import EnvError, Error
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
+
+# By name, since Monitor is Stable-Baselines3's, which cannot be imported without torch.
+EPISODE_REPORTERS = ("RecordEpisodeStatistics", "Monitor")
 
 
 class UnknownAttributeError(AttributeError):
     """The caller's mistake, unlike an AttributeError from inside an env's own code."""
+
+
+class UnreachableError(Error, AttributeError):
+    """The envs inside a vector env cannot be reached in that way."""
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -30,19 +37,35 @@ def get_attr(env: Env, name: str) -> Any:
     return detached(getattr(_owner(env, name), name))
 
 
+def has_attr(env: Env, name: str) -> bool:
+    return env.has_wrapper_attr(name)
+
+
 def set_attr(env: Env, name: str, value: Any) -> None:
     setattr(_owner(env, name), name, detached(value))
+
+
+def add_attr(env: Env, name: str, value: Any) -> None:
+    """As `set_attr`, but a new name goes on the outermost wrapper."""
+    try:
+        set_attr(env, name, value)
+    except UnknownAttributeError:
+        setattr(env, name, detached(value))
 
 
 def call(env: Env, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return detached(getattr(_owner(env, name), name)(*args, **kwargs))
 
 
-def shape_in_reset_info(env: Env, key: str, seed: int | None) -> tuple[int, ...] | None:
-    """None if a reset's info lacks the key. A malformed result is the pool's to report."""
-    result: Any = env.reset(seed=seed)
-    given = isinstance(result, tuple) and isinstance(result[-1], dict) and key in result[-1]
-    return np.shape(result[-1][key]) if given else None
+def call_or_get(env: Env, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a method, or read an attribute that is not one."""
+    value = getattr(_owner(env, name), name)
+    return detached(value(*args, **kwargs) if callable(value) else value)
+
+
+def require_no_bypass(name: str) -> None:
+    if name in ("step", "reset", "close"):
+        raise ValueError(f"name is {name!r}, which would bypass the pool; use its own {name}()")
 
 
 def is_wrapped(env: Env, wrapper: type) -> bool:
@@ -52,9 +75,8 @@ def is_wrapped(env: Env, wrapper: type) -> bool:
 def reports_episodes(env: Any) -> bool:
     """Whether a wrapper is known to put each episode's totals in info["episode"]."""
     return any(
-        # Monitor is Stable-Baselines3's, which cannot be imported without torch.
         getattr(layer, "_stats_key", "episode") == "episode"
-        and any(c.__name__ in ("RecordEpisodeStatistics", "Monitor") for c in type(layer).__mro__)
+        and any(c.__name__ in EPISODE_REPORTERS for c in type(layer).__mro__)
         for layer in list(layers(env))[:-1]
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rlcore import _core
-from rlcore.envs import access
+from rlcore.envs import access, action_masks
 from rlcore.spec import Spec
 
 
@@ -33,6 +33,10 @@ class Backend(ABC):
     def check_options(self, options: dict[str, Any]) -> None:  # noqa: B027
         """Refuse reset options that are known to be wrong, before any episode is given up."""
 
+    def probe_mask(self, seeds: list[int | None]) -> action_masks.Shape:
+        """The shape of the envs' action masks, if they give any. They need a reset afterwards."""
+        return None
+
     def snapshot(self) -> dict[str, Any] | None:
         """Arrays from which `restore` carries on exactly, if the envs allow that."""
         return None
@@ -43,3 +47,7 @@ class Backend(ABC):
 
     def set_attr(self, ids: list[int], name: str, value: Any) -> None:
         self.apply(ids, access.set_attr, name, value)
+
+    def add_attr(self, ids: list[int], name: str, value: Any) -> None:
+        """As `set_attr`, but an env that lacks the attribute gains it."""
+        self.apply(ids, access.add_attr, name, value)

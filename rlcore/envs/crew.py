@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import wait
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import cloudpickle
 
 from rlcore import _core, seeding
-from rlcore.envs import access, interpreter
+from rlcore.envs import access, closing, interpreter
 from rlcore.envs.recipe import Recipe
 from rlcore.envs.worker_process import WorkerProcess
 from rlcore.errors import EnvError, Error
@@ -19,9 +18,6 @@ from rlcore.spec import Space, Spec
 _log = logging.getLogger("rlcore")
 
 _POLL_SECONDS = 0.05
-# How long a close waits for a step in progress, and then for the envs' own close methods.
-_STEP_GRACE_SECONDS = 0.3
-_CLOSE_GRACE_SECONDS = 5.0
 
 
 class Crew:
@@ -56,7 +52,7 @@ class Crew:
 
     def command(self, name: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         """Run a command on these idle workers at once, and return their replies."""
-        timeout = self._step_timeout if name == "reset" else None
+        timeout = self._step_timeout if name in ("reset", "probe_mask") else None
         unsent = dict(arguments)
         while True:
             self._replace_lost(timeout)
@@ -91,18 +87,7 @@ class Crew:
             return
         workers, self.workers = self.workers, []
         try:
-            closing = [w for w in workers if w.loss() is None and not w.awaiting_reply]
-            for worker in closing:
-                self.signals.clear(worker.index)
-                worker.send("close")
-            start = time.monotonic()
-            while time.monotonic() - start < _STEP_GRACE_SECONDS and (
-                busy := [w.connection for w in closing if w.loss() is None and w.awaiting_reply]
-            ):
-                wait(busy, _POLL_SECONDS)
-            for worker in closing:
-                if not worker.awaiting_reply:
-                    worker.wait_for_exit(start + _CLOSE_GRACE_SECONDS - time.monotonic())
+            closing.close_workers(workers)
         finally:
             for worker in workers:
                 worker.kill()
@@ -171,7 +156,7 @@ class Crew:
         self._join([worker])
         for (env, name), value in self.attributes.items():
             if env in worker.ids:
-                worker.send("apply", [env], access.set_attr, (name, value))
+                worker.send("apply", [env], access.add_attr, (name, value))
                 self._await([worker], None)
         # New seeds, or the envs would play their first episodes again.
         seeds = seeding.env_seeds(

@@ -1,6 +1,7 @@
 """Envs that run in C++."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -44,6 +45,8 @@ class NativeBackend(Backend):
             values = [r.kwargs.get(keyword, kind.parameters[name]) for r in recipes]
             self.core.set_parameter(range(len(recipes)), self._parameters.index(name), values)
         self._fallback_seeds = seeding.env_seeds(seeding.derive(None, "envs"), len(recipes))
+        self._last_seeds = list(self._fallback_seeds)
+        self._added: dict[tuple[int, str], Any] = {}
 
     def check_options(self, options: dict[str, Any]) -> None:
         for name, value in options.items():
@@ -57,8 +60,27 @@ class NativeBackend(Backend):
         self.core.reset(
             list(seeds), chosen, list((self._type.reset_options | (options or {})).values())
         )
-        for index in seeds:
+        for index, seed in zip(seeds, chosen, strict=True):
             self._fallback_seeds[index] = None
+            if seed is not None:
+                self._last_seeds[index] = seed
+
+    def apply(self, ids: list[int], function: Callable[..., Any], *args: Any) -> list[Any]:
+        name, reads = args[0], function in (access.get_attr, access.call_or_get)
+        if reads and name == "np_random_seed":
+            return [self._last_seeds[index] for index in ids]
+        if reads and name == "np_random":
+            return self._generators(ids)
+        return [
+            access.detached(self._added[index, name])
+            if reads and (index, name) in self._added
+            else self._apply_to(index, function, *args)
+            for index in ids
+        ]
+
+    def add_attr(self, ids: list[int], name: str, value: Any) -> None:
+        """The value is only kept, since no C++ env could read an attribute that it lacks."""
+        self._added |= {(index, name): access.detached(value) for index in ids}
 
     def snapshot(self) -> dict[str, Any]:
         return dict(zip(_PROGRESS, self.core.snapshot(), strict=True))
@@ -67,12 +89,27 @@ class NativeBackend(Backend):
         self.core.restore(*map(snapshot.get, _PROGRESS))
         return True
 
+    @abstractmethod
+    def _apply_to(self, index: int, function: Callable[..., Any], *args: Any) -> Any: ...
+
+    def _generators(self, ids: list[int]) -> list[np.random.Generator]:
+        """Copies of the envs' generators, as a worker would give."""
+        words = NativeBackend.snapshot(self)["rng"]
+        generators = [np.random.default_rng(self._last_seeds[index]) for index in ids]
+        for index, generator in zip(ids, generators, strict=True):
+            if self._fallback_seeds[index] is None:
+                state_low, state_high, step_low, step_high = words[index].tolist()
+                state = {"state": state_high << 64 | state_low, "inc": step_high << 64 | step_low}
+                bits = generator.bit_generator
+                bits.state = {**bits.state, "state": state}
+        return generators
+
     def _set_parameter(self, ids: list[int], name: str, value: Any) -> None:
         self.core.set_parameter(ids, self._parameters.index(name), [value] * len(ids))
 
 
 class CompiledBackend(NativeBackend):
-    """A user's env, whose parameters are its keywords and its only attributes."""
+    """A user's env, whose parameters are its keywords, and the only attributes that can be set."""
 
     def __init__(self, recipes: Sequence[Recipe], workers: int) -> None:
         env = recipes[0].source
@@ -92,15 +129,18 @@ class CompiledBackend(NativeBackend):
                     _check_parameter(keyword, value)
         self._fingerprint = env.fingerprint
         super().__init__(env.type, {name: name for name in env.type.parameters}, recipes, workers)
-
-    def apply(self, ids: list[int], function: Callable[..., Any], *args: Any) -> list[Any]:
-        if function is not access.get_attr or args[0] not in self._parameters:
-            raise self._lacks(args[0])
-        return [self.core.parameter(index, self._parameters.index(args[0])) for index in ids]
+        self._fixed = {
+            "observation_space": self.spec.observation_space,
+            "action_space": self.spec.action_space,
+            "metadata": {"render_modes": []},
+            "render_mode": None,
+            "spec": None,
+        }
 
     def set_attr(self, ids: list[int], name: str, value: Any) -> None:
         if name not in self._parameters:
-            raise self._lacks(name)
+            known = name in (*self._fixed, "np_random", "np_random_seed")
+            raise AttributeError(f"{name} of a C++ env is fixed") if known else self._lacks(name)
         _check_parameter(name, value)
         self._set_parameter(ids, name, value)
 
@@ -114,9 +154,22 @@ class CompiledBackend(NativeBackend):
     def close(self) -> None:
         pass
 
+    def _apply_to(self, index: int, function: Callable[..., Any], *args: Any) -> Any:
+        name = args[0]
+        if function is access.is_wrapped:
+            return False
+        if function in (access.get_attr, access.call_or_get):
+            if name in self._parameters:
+                return self.core.parameter(index, self._parameters.index(name))
+            if name in self._fixed:
+                return access.detached(self._fixed[name])
+        raise self._lacks(name)
+
     def _lacks(self, name: str) -> AttributeError:
         has = ", ".join(self._parameters) or "none"
-        return AttributeError(f"{self._type.id} has no {name!r}, only its parameters: {has}")
+        return access.UnknownAttributeError(
+            f"{self._type.id} has no {name!r}, only its parameters: {has}"
+        )
 
 
 def _check_parameter(name: str, value: Any) -> None:

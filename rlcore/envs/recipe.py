@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlcore.envs.access import Env, blaming
 from rlcore.envs.compiling import CompiledEnv
+from rlcore.envs.space_seeding import unshare_spaces
 from rlcore.spec import Spec
 
 Wrapper: TypeAlias = Callable[[Env], Env]
@@ -35,9 +36,13 @@ class Recipe:
                 assert callable(self.source)
                 env = self.source(**self.kwargs)
             for wrapper in self.wrappers:
+                # Before the wrapper can take a reference to one.
+                if isinstance(env, gymnasium.Env):
+                    unshare_spaces(env)
                 env = wrapper(env)
             if not isinstance(env, gymnasium.Env):
                 raise TypeError(f"it gave {env!r}, expected a gymnasium.Env")
+            unshare_spaces(env)
         return env
 
 
@@ -72,7 +77,8 @@ def portable(spec: EnvSpec) -> EnvSpec:
 
 def common_spec(spaces: Sequence[tuple[Any, Any]]) -> Spec:
     """The pool's spec, from each env's observation and action space."""
-    spec = Spec(*spaces[0], num_envs=len(spaces))
+    # Copies, so that a caller who samples from them takes no draws from the first env.
+    spec = Spec(*copy.deepcopy(spaces[0]), num_envs=len(spaces))
     for index, pair in enumerate(spaces[1:], 1):
         spec.require_same_spaces(Spec(*pair), f"env {index}")
     return spec

@@ -73,18 +73,6 @@ class TwinBackend(NativeBackend):
         if values.get("low", -math.inf) > values.get("high", math.inf):
             raise ValueError(f"options give low {values['low']}, above high {values['high']}")
 
-    def apply(self, ids: list[int], function: Callable[..., Any], *args: Any) -> list[Any]:
-        if args[0] in ("np_random", "np_random_seed", "_elapsed_steps", "_max_episode_steps"):
-            raise AttributeError(f"a native env does not show {args[0]!r}; pass native=False")
-        results = []
-        for index in ids:
-            original: Any = self._stand_in.unwrapped
-            original.state = self.core.state(index)
-            for position, name in enumerate(self._parameters):
-                setattr(original, name, self.core.parameter(index, position))
-            results.append(access.apply(self._stand_in, index, function, args))
-        return results
-
     def set_attr(self, ids: list[int], name: str, value: Any) -> None:
         if name == "state":
             state = np.asarray(value, np.float64)
@@ -99,7 +87,8 @@ class TwinBackend(NativeBackend):
                 raise ValueError(f"{name} is {value!r}, expected a number within 1e6")
             self._set_parameter(ids, name, value)
         else:
-            raise AttributeError(
+            known = access.has_attr(self._stand_in, name)
+            raise (AttributeError if known else access.UnknownAttributeError)(
                 f"the native {self._type.id} cannot set {name!r}, only state, "
                 f"{', '.join(self._parameters)}; for others pass native=False"
             )
@@ -107,6 +96,15 @@ class TwinBackend(NativeBackend):
     def close(self) -> None:
         if "_stand_in" in vars(self):
             self._stand_in.close()
+
+    def _apply_to(self, index: int, function: Callable[..., Any], *args: Any) -> Any:
+        if args[0] in ("_elapsed_steps", "_max_episode_steps"):
+            raise AttributeError(f"a native env does not show {args[0]!r}; pass native=False")
+        original: Any = self._stand_in.unwrapped
+        original.state = self.core.state(index)
+        for position, name in enumerate(self._parameters):
+            setattr(original, name, self.core.parameter(index, position))
+        return access.apply(self._stand_in, index, function, args)
 
     @functools.cached_property
     def _stand_in(self) -> access.Env:

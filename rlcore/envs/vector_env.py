@@ -1,17 +1,21 @@
 """A Gymnasium vector env behind the pool's interface."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
-from rlcore import _core
-from rlcore.envs import access
+from rlcore import _core, masks
+from rlcore.envs import access, action_masks, vector_access
 from rlcore.envs.backend import Backend
+from rlcore.envs.closing import close_here
+from rlcore.envs.partial_reset import reset_some
 from rlcore.envs.step import step_format, with_mask_space
-from rlcore.errors import Error
+from rlcore.envs.vector_access import Vector
 from rlcore.nest import Nest, map_leaves, put, take
 from rlcore.spec import Space, Spec
 
@@ -21,43 +25,49 @@ Info = dict[str, Any]
 class VectorEnvBackend(Backend):
     core: _core.BatchedPool
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], info: Mapping[str, Space]) -> None:
+    def __init__(self, env: Vector, info: Mapping[str, Space]) -> None:
         self._env = env
-        self._stepper = _SameStep(env, info)
         self.spec = Spec(env.single_observation_space, env.single_action_space, env.num_envs)
         self.format = step_format(self.spec, info)
+        self._stepper = _SameStep(env, info, self.format)
         self.core = _core.BatchedPool(self._stepper.step, self.format)
-        inner = getattr(env.unwrapped, "envs", [])
-        self.reports_episodes = any(map(access.reports_episodes, [env, *inner]))
+        self.reports_episodes = vector_access.reports_episodes(env)
 
     def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> None:
         ordered = [seeds[index] for index in range(self.spec.num_envs)]
-        # Every vector env takes one int and counts up from it, but few take a list.
-        first = ordered[0]
-        counting = [None if first is None else first + i for i in range(len(ordered))]
-        takes_list = isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        seed: Any = first if ordered == counting else ordered if takes_list else np.array(ordered)
-        with access.blaming(0, "the vector env's reset"):
-            obs, info = self._env.reset(seed=seed, options=options)
-        self.core.show(obs, self._stepper.pick(info))
+        self.core.show(*self._stepper.reset(ordered, options))
 
     def apply(self, ids: list[int], function: Callable[..., Any], *args: Any) -> list[Any]:
-        if not isinstance(self._env.unwrapped, SyncVectorEnv):
-            raise Error(
-                f"the envs inside {type(self._env.unwrapped).__name__} cannot be reached one by "
-                "one; use the vector env's own methods"
-            )
-        return [access.apply(self._env.unwrapped.envs[i], i, function, args) for i in ids]
+        return vector_access.apply(self._env, ids, function, *args)
+
+    def probe_mask(self, seeds: list[int | None]) -> action_masks.Shape:
+        if _is_atari(self._env):
+            return None
+        space = self.spec.action_space
+        assert isinstance(space, spaces.Discrete)
+        stepper = _SameStep(self._env, {masks.KEY: spaces.MultiBinary(int(space.n))}, self.format)
+
+        def infos() -> Iterator[Info]:
+            yield stepper.reset(seeds, None)[1]
+            for action in action_masks.probe_actions(space):
+                _, info, _, final_info, *_ = stepper.step(np.full(len(seeds), action))
+                yield from (info, final_info)
+
+        for info in infos():
+            for index in np.flatnonzero(info[f"_{masks.KEY}"]):
+                return tuple(np.shape(info[masks.KEY][index]))
+        return None
 
     def close(self) -> None:
-        self._env.close()
+        close_here([self._env])
 
 
 class _SameStep:
     """Steps a vector env so that an episode's end gives both its last and its next obs."""
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], info: Mapping[str, Space]) -> None:
+    def __init__(self, env: Vector, info: Mapping[str, Space], format: _core.StepFormat) -> None:
         self._env, self._info = env, with_mask_space(info, env.single_action_space)
+        self._ended = format.ended
         # The attribute comes first, because metadata can be shared between instances.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
@@ -68,28 +78,45 @@ class _SameStep:
             )
         if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs:
             raise ValueError("env steps only some of its envs at a time; leave out its batch_size")
+        self._mask_method = vector_access.mask_method(env) if masks.KEY in info else None
+        self._game_starts = np.zeros(env.num_envs, np.int64) if _is_atari(env) else None
+
+    def reset(self, seeds: list[int | None], options: Info | None) -> tuple[Nest, Info]:
+        # Every vector env takes one int and counts up from it, but few take a list.
+        first = seeds[0]
+        counting = [None if first is None else first + i for i in range(len(seeds))]
+        takes_list = isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        seed: Any = first if seeds == counting else list(seeds) if takes_list else np.array(seeds)
+        with access.blaming(0, "the vector env's reset"):
+            vector_access.seed_all_spaces(self._env, seeds)
+            obs, info = self._env.reset(seed=seed, options=options)
+            self._were_reset(np.ones(len(seeds), np.bool_), info)
+            return obs, self._add_masks(self._pick(info))
 
     def step(self, actions: Nest) -> tuple[Any, ...]:
         with access.blaming(0, "the vector env's step"):
             obs, reward, terminated, truncated, info = self._env.step(actions)
-            ended = np.logical_or(terminated, truncated)
-            shown = self.pick(info)
+            ended = self._ended(terminated, truncated)
+            shown = self._pick(info)
             final_obs, final_info, episodes = obs, shown, self._episodes(info)
-            if ended.any():
+            if np.count_nonzero(reset := self._were_reset(ended, info)):
                 final_obs = map_leaves(np.array, obs)
                 if self._mode is AutoresetMode.SAME_STEP:
-                    self._place_final(final_obs, info["final_obs"], ended)
+                    self._place_final(final_obs, info["final_obs"], reset)
                     last = info.get("final_info", {})
-                    final_info = _where(ended, self.pick(last), shown)
+                    final_info = self._pick(last)
                     if "episode" in last:
                         episodes = self._episodes(last)
                 else:
                     reward, terminated, truncated = map(np.array, (reward, terminated, truncated))
-                    obs, info = self._env.reset(options={"reset_mask": ended})
-                    shown = _where(ended, self.pick(info), shown)
+                    obs, info = reset_some(self._env, reset, final_obs)
+                    shown = _where(reset, self._pick(info), shown)
+                final_info = _where(reset, final_info, self._add_masks(shown))
+            elif self._mask_method:
+                self._add_masks(shown)
         return obs, shown, final_obs, final_info, reward, terminated, truncated, *episodes
 
-    def pick(self, info: Info) -> Info:
+    def _pick(self, info: Info) -> Info:
         """The chosen keys of a vector info, each with its mask."""
         count = self._env.num_envs
         picked: Info = {}
@@ -100,6 +127,23 @@ class _SameStep:
             picked[f"_{key}"] = present
         return picked
 
+    def _add_masks(self, picked: Info) -> Info:
+        """Fill in, from `action_masks` methods, the masks that the info did not give."""
+        if self._mask_method is None:
+            return picked
+        for index, mask in enumerate(self._mask_method()):
+            if mask is not None and not picked[f"_{masks.KEY}"][index]:
+                picked[masks.KEY][index], picked[f"_{masks.KEY}"][index] = np.array(mask), True
+        return picked
+
+    def _were_reset(self, ended: NDArray[np.bool_], info: Info) -> NDArray[np.bool_]:
+        """Under `life_loss_info`, ale-py ends an episode at a lost life but plays on."""
+        if self._game_starts is None:
+            return ended
+        before = self._game_starts
+        self._game_starts = info["frame_number"] - info["episode_frame_number"]
+        return ended & (self._game_starts != before)  # type: ignore[no-any-return]
+
     def _episodes(self, info: Info) -> tuple[Any, Any]:
         episode = info.get("episode")
         if not isinstance(episode, dict) or not {"r", "l"} <= episode.keys():
@@ -107,11 +151,16 @@ class _SameStep:
         return np.array(episode["r"]), np.where(info.get("_episode", True), episode["l"], 0)
 
     @staticmethod
-    def _place_final(final_obs: Nest, given: Any, ended: NDArray[np.bool_]) -> None:
-        # Gymnasium gives an object per env. ale-py gives a batch, with rubbish where nothing ended.
+    def _place_final(final_obs: Nest, given: Any, reset: NDArray[np.bool_]) -> None:
+        # Gymnasium gives an object per env. ale-py gives a batch, with rubbish in the other rows.
         per_env = isinstance(given, np.ndarray) and given.dtype == object
-        for index in np.flatnonzero(ended):
+        for index in np.flatnonzero(reset):
             put(final_obs, index, given[index] if per_env else take(given, index))
+
+
+def _is_atari(env: Vector) -> bool:
+    module = sys.modules.get("ale_py.vector_env")
+    return module is not None and isinstance(env.unwrapped, module.AtariVectorEnv)
 
 
 def _where(mask: NDArray[np.bool_], chosen: Info, others: Info) -> Info:

@@ -1,10 +1,10 @@
 """The program that a worker process runs."""
 
+import contextlib
 import copy
 import os
 import pickle
 import signal
-import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection
@@ -14,8 +14,10 @@ from typing import Any
 import cloudpickle
 
 from rlcore import _core
-from rlcore.envs import access, interpreter
+from rlcore.envs import access, action_masks, interpreter
+from rlcore.envs.closing import EnvCloser, Interrupted
 from rlcore.envs.recipe import spaces_of
+from rlcore.envs.space_seeding import seed_spaces
 from rlcore.envs.step import step_format
 from rlcore.errors import EnvError
 from rlcore.spec import Space, Spec
@@ -27,7 +29,7 @@ class Worker:
     def __init__(self, signals: _core.Switchboard, index: int) -> None:
         self.loop: _core.WorkerLoop | None = None
         self._signals, self._index = signals, index
-        self._envs: dict[int, access.Env] = {}
+        self.envs: dict[int, access.Env] = {}
 
     def build(self, recipes: dict[int, bytes], registry: list[bytes], seed: int) -> list[Any]:
         """Make the envs, and describe each."""
@@ -36,9 +38,9 @@ class Worker:
         for index in self._entering(recipes):
             with access.blaming(index, "loading it in a worker"):
                 recipe = pickle.loads(recipes[index])
-            if not self._envs:
+            if not self.envs:
                 interpreter.seed_globals(seed)
-            env = self._envs[index] = recipe.build(index)
+            env = self.envs[index] = recipe.build(index)
             described.append((spaces_of(env, index), access.reports_episodes(env)))
         # Again, since a constructor may have been the first to import torch.
         interpreter.seed_globals(seed + 1)
@@ -46,7 +48,7 @@ class Worker:
 
     def join(self, spec: Spec, info: dict[str, Space], rows_descriptor: int) -> None:
         """Start writing into the pool's shared rows."""
-        envs = list(self._envs.values())
+        envs = [action_masks.with_masks(env, info) for env in self.envs.values()]
         self.loop = _core.WorkerLoop(
             self._signals, self._index, envs, step_format(spec, info), rows_descriptor
         )
@@ -55,19 +57,16 @@ class Worker:
     def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> None:
         assert self.loop is not None
         for index in self._entering(seeds):
+            seed_spaces(self.envs[index], seeds[index])
             self.loop.reset(index, {"seed": seeds[index], "options": copy.deepcopy(options)})
 
     def apply(
         self, ids: list[int], function: Callable[..., Any], args: tuple[Any, ...]
     ) -> dict[int, Any]:
-        return {i: access.apply(self._envs[i], i, function, args) for i in self._entering(ids)}
+        return {i: access.apply(self.envs[i], i, function, args) for i in self._entering(ids)}
 
-    def close(self) -> None:
-        for env in self._envs.values():
-            try:
-                env.close()
-            except Exception:
-                traceback.print_exc()
+    def probe_mask(self, index: int, seed: int | None) -> action_masks.Shape:
+        return self.apply([index], action_masks.probe, (seed,))[index]  # type: ignore[no-any-return]
 
     def describe(self, error: BaseException) -> Exception:
         """The error in a form that the pool can load whatever was raised, traceback included."""
@@ -91,18 +90,27 @@ class Worker:
 
 
 def main(
-    parent: int, socket: int, signals_descriptor: int, envs: int, workers: int, index: int
+    parent: int,
+    socket: int,
+    closing_socket: int,
+    signals_descriptor: int,
+    envs: int,
+    workers: int,
+    index: int,
 ) -> None:
     connection = interpreter.serve_parent(parent, socket)
     signals = _core.Switchboard(envs, workers, signals_descriptor)
     os.close(signals_descriptor)
     worker = Worker(signals, index)
+    os.set_inheritable(closing_socket, False)
+    closer = EnvCloser(worker.envs, Connection(closing_socket), signals, index)
     try:
-        _serve(worker, connection, signals, index)
+        with contextlib.suppress(Interrupted):
+            _serve(worker, connection, signals, index)
+        closer.close()
     except (EOFError, ConnectionError):
         # The parent has gone. Exiting in the usual way could outlast the thread that watches it.
         os.killpg(0, signal.SIGKILL)
-    worker.close()
 
 
 def _serve(worker: Worker, connection: Connection, signals: _core.Switchboard, index: int) -> None:
@@ -110,22 +118,27 @@ def _serve(worker: Worker, connection: Connection, signals: _core.Switchboard, i
         if worker.loop is not None:
             try:
                 worker.loop.serve()
+            except Interrupted:
+                raise
             except BaseException as error:
                 report = pickle.dumps(("failure", worker.describe(error)))
                 signals.report_failure(index)
                 connection.send_bytes(report)
                 while signals.failed(index):
-                    time.sleep(0.01)
+                    # The only command that comes before a failure is taken is to close.
+                    if connection.poll(0.01) and signals.failed(index):
+                        return
                 continue
         message = connection.recv_bytes()
         try:
             command, args = pickle.loads(message)
             if command == "close":
-                connection.send_bytes(pickle.dumps(("reply", None)))
                 return
             if command == "join":
                 args = (*args, recv_handle(connection))
             reply = cloudpickle.dumps(("reply", getattr(worker, command)(*args)))
+        except Interrupted:
+            raise
         except BaseException as error:
             reply = pickle.dumps(("error", worker.describe(error)))
         connection.send_bytes(reply)

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import logging
 import pickle
+import signal
 import subprocess
 import time
 from collections.abc import Iterator
@@ -21,21 +22,29 @@ _log = logging.getLogger("rlcore")
 
 _LONG_WAIT_SECONDS = 10.0
 
+INTERRUPT = signal.SIGRTMIN
+"""Makes a worker leave an env's call in order to close. Terminals and schedulers never send it."""
+
 
 class WorkerProcess:
     def __init__(self, signals: _core.Switchboard, envs: int, workers: int, index: int) -> None:
         self.index = index
         self.ids = range(signals.first_env(index), signals.first_env(index + 1))
         self.awaiting_reply = False
-        self._signals = signals
+        self.longest_step = 0.0
+        """The seconds of the longest step that was seen to finish."""
+        self._signals, self._step_seconds = signals, 0.0
         self._reply: tuple[str, Any] = ("reply", None)
+        self._closing_events: list[tuple[str, int]] = []
         self._failure: EnvError | None = None
         self._loss: EnvError | None = None
         self._activity, self._active_since, self._next_notice = (-1, 0), 0.0, 0.0
         signals.clear(index)
         self.connection, theirs = Pipe()
-        with theirs:
-            descriptors = theirs.fileno(), signals.descriptor
+        # Apart from the commands, since a worker may have to close in the middle of one.
+        self.closing_channel, their_channel = Pipe()
+        with theirs, their_channel:
+            descriptors = theirs.fileno(), their_channel.fileno(), signals.descriptor
             self._process = interpreter.start(
                 "rlcore.envs.worker_main", descriptors, envs, workers, index
             )
@@ -84,6 +93,22 @@ class WorkerProcess:
         self.kill()
         return error
 
+    def current_call(self) -> tuple[int, float]:
+        """The env that `loss` last saw the worker in, or -1, and the seconds spent in that call."""
+        return self._activity[0], time.monotonic() - self._active_since
+
+    def cancel_steps(self) -> None:
+        self._signals.cancel(self.index)
+
+    def take_closing_events(self) -> list[tuple[str, int]]:
+        """What the worker has said of closing its envs since the last call, alive or not."""
+        self._read_closing_events()
+        events, self._closing_events = self._closing_events, []
+        return events
+
+    def interrupt(self) -> None:
+        self._process.send_signal(INTERRUPT)
+
     def wait_for_exit(self, seconds: float) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(max(seconds, 0))
@@ -94,6 +119,8 @@ class WorkerProcess:
             return
         interpreter.kill(self._process)
         self.connection.close()
+        self._read_closing_events()
+        self.closing_channel.close()
         self.wait_for_exit(5)
 
     def _read_messages(self) -> None:
@@ -101,6 +128,11 @@ class WorkerProcess:
         while not self.connection.closed and self.connection.poll():
             with self._whole_messages():
                 self._take(self.connection.recv_bytes())
+
+    def _read_closing_events(self) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while self.closing_channel.poll():
+                self._closing_events.append(self.closing_channel.recv())
 
     def _take(self, message: bytes) -> None:
         try:
@@ -115,12 +147,14 @@ class WorkerProcess:
     def _watch_activity(self, step_timeout: float | None) -> None:
         activity, now = self._signals.activity(self.index), time.monotonic()
         if activity != self._activity:
+            self.longest_step = max(self.longest_step, self._step_seconds)
             self._activity, self._active_since, self._next_notice = (
                 activity,
                 now,
                 _LONG_WAIT_SECONDS,
             )
         env, seconds = activity[0], now - self._active_since
+        self._step_seconds = 0.0 if env < 0 or self.awaiting_reply else seconds
         if env < 0:
             return
         if step_timeout is not None and seconds > step_timeout:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from rlcore import _core, limits
-from rlcore.envs import access
+from rlcore.envs import access, action_masks
 from rlcore.envs.backend import Backend
 from rlcore.envs.crew import Crew
 from rlcore.envs.recipe import Recipe, common_spec
@@ -54,12 +54,22 @@ class WorkerBackend(Backend):
 
     def set_attr(self, ids: list[int], name: str, value: Any) -> None:
         super().set_attr(ids, name, value)
-        self._crew.attributes |= dict.fromkeys(
-            ((index, name) for index in ids), access.detached(value)
-        )
+        self._keep_for_restarts(ids, name, value)
+
+    def add_attr(self, ids: list[int], name: str, value: Any) -> None:
+        super().add_attr(ids, name, value)
+        self._keep_for_restarts(ids, name, value)
+
+    def probe_mask(self, seeds: list[int | None]) -> action_masks.Shape:
+        return self._command("probe_mask", [0], lambda _: (0, seeds[0]))[0]  # type: ignore[no-any-return]
 
     def close(self) -> None:
         self._crew.close()
+
+    def _keep_for_restarts(self, ids: list[int], name: str, value: Any) -> None:
+        self._crew.attributes |= dict.fromkeys(
+            ((index, name) for index in ids), access.detached(value)
+        )
 
     def _command(
         self, name: str, ids: Iterable[int], arguments: Callable[[list[int]], tuple[Any, ...]]

@@ -62,6 +62,8 @@ void bind_workers(py::module_& module) {
       .def("first_env", &Switchboard::first_env)
       .def("summon",
            [](Switchboard& self, size_t worker) { self.summon(checked_worker(self, worker)); })
+      .def("cancel",
+           [](Switchboard& self, size_t worker) { self.cancel(checked_worker(self, worker)); })
       .def("clear",
            [](Switchboard& self, size_t worker) { self.clear(checked_worker(self, worker)); })
       .def("enter", [](Switchboard& self, size_t worker,

@@ -28,8 +28,12 @@ void Switchboard::summon(size_t index) {
   worker(index).bell.ring();
 }
 
-void Switchboard::clear(size_t index) {
+void Switchboard::cancel(size_t index) {
   for (size_t env = first_env(index); env < first_env(index + 1); ++env) requested(env) = false;
+}
+
+void Switchboard::clear(size_t index) {
+  cancel(index);
   worker(index).env = -1;
   worker(index).command = false;
   worker(index).failed = false;

@@ -46,6 +46,8 @@ class Switchboard {
 
   // For the caller: makes the worker's `serve` return.
   void summon(size_t index);
+  // For the caller: withdraws the steps that a worker has not begun.
+  void cancel(size_t index);
   // For the caller: forgets what a worker that has failed or died was asked.
   void clear(size_t index);
 

@@ -1,8 +1,14 @@
 import numpy as np
 import pytest
 from ale_py.vector_env import AtariVectorEnv
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.wrappers import RecordEpisodeStatistics
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    AutoresetMode,
+    SyncVectorEnv,
+    VectorObservationWrapper,
+    VectorWrapper,
+)
+from gymnasium.wrappers import RecordEpisodeStatistics, vector
 
 import rlcore
 from tests.toys import Counter, Informative, Lives, Match, zeros
@@ -68,3 +74,98 @@ def test_atari_collects_true_final_frames(make):
             break
     assert step.first.any()
     assert envs.reset(seed=0).obs.shape == (2, 4, 84, 84)
+
+
+@pytest.mark.parametrize("option", ["life_loss_info", "episodic_life"])
+def test_atari_gives_the_true_frame_at_each_lost_life(option, make):
+    def atari(mode):
+        return AtariVectorEnv("breakout", 1, autoreset_mode=mode, num_threads=1, **{option: True})
+
+    envs, reference = make(atari("SameStep"), seed=[5]), atari("NextStep")
+    envs.reset()
+    reference.reset(seed=5)
+    fire, ends = np.array([1]), 0
+    while ends < 7:
+        step = envs.step(fire)
+        obs, _, terminated, _, info = reference.step(fire)
+        np.testing.assert_array_equal(step.final_obs, obs)
+        assert step.terminated == terminated
+        if terminated and (option == "episodic_life" or info["lives"] == 0):
+            obs = reference.step(fire)[0]
+        np.testing.assert_array_equal(step.obs, obs)
+        ends += int(terminated[0])
+
+
+def unequal(kind, mode):
+    return kind([lambda n=n: Counter(n) for n in (7, 30, 50)], autoreset_mode=mode)
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_vector_statistics_outlast_the_reset_of_other_envs(kind, make):
+    inner = vector.RecordEpisodeStatistics(unequal(kind, "Disabled"))
+    envs = make(vector.RecordEpisodeStatistics(inner, stats_key="outer"))
+    assert sorted(rlcore.evaluate(zeros, envs, 3).returns) == [7, 30, 50]
+
+
+def test_normalized_rewards_do_not_depend_on_the_autoreset_mode(make):
+    pools = [
+        make(vector.NormalizeReward(unequal(SyncVectorEnv, mode)))
+        for mode in ("Disabled", "SameStep")
+    ]
+    for envs in pools:
+        envs.reset()
+    for _ in range(60):
+        np.testing.assert_allclose(*(envs.step([0] * 3).reward for envs in pools))
+
+
+def test_a_wrapper_sees_the_reset_mask_and_the_envs_do_not(make):
+    class Strict(Counter):
+        def reset(self, *, seed=None, options=None):
+            assert not options
+            return super().reset(seed=seed)
+
+    class Noisy(VectorObservationWrapper):
+        def reset(self, *, seed=None, options=None):
+            result = super().reset(seed=seed, options=options)
+            seen.append(options and options["reset_mask"].tolist())
+            return result
+
+        def observations(self, observations):
+            return observations + rng.random(2, np.float32)
+
+    seen, rng = [], np.random.default_rng(0)
+    envs = make(Noisy(SyncVectorEnv([lambda: Strict(1), Strict], autoreset_mode="Disabled")))
+    envs.reset()
+    step = envs.step([0, 0])
+    assert seen == [None, [True, False]]
+    assert (step.obs == step.final_obs).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("mode", ["SameStep", "Disabled"])
+def test_rewards_and_flags_may_be_columns(mode, make):
+    class Columns(VectorWrapper):
+        width = 1
+
+        def step(self, actions):
+            obs, reward, terminated, truncated, info = self.env.step(actions)
+            return obs, np.tile(reward[:, None], self.width), terminated[:, None], truncated, info
+
+    columns = Columns(SyncVectorEnv([lambda: Counter(1), Counter], autoreset_mode=mode))
+    envs = make(columns)
+    envs.reset()
+    step = envs.step([0, 0])
+    assert (step.reward.tolist(), step.terminated.tolist()) == ([1, 1], [True, False])
+    assert (step.obs.tolist(), step.final_obs.tolist()) == ([0, 1], [1, 1])
+    columns.width = 2
+    with pytest.raises(rlcore.EnvError, match=r"reward has shape \(2, 2\), expected \(2,\)"):
+        envs.step([0, 0])
+
+
+def test_an_async_vector_envs_processes_outlive_a_refused_call(make):
+    envs = make(AsyncVectorEnv([Counter] * 2, autoreset_mode="SameStep"))
+    with pytest.raises(AttributeError, match="levle"):
+        envs.set_attr("levle", 1)
+    with pytest.raises(rlcore.Error, match="together"):
+        envs.call("add", 1, ids=[0])
+    envs.set_attr("level", 4, [1])
+    assert (envs.call("add", 1), envs.get_attr("level", [1])) == ([1, 5], [4])

@@ -254,8 +254,8 @@ def test_workers_have_one_maths_thread_and_the_parent_keeps_its_own(make, monkey
             return torch.get_num_threads(), len(os.listdir("/proc/self/task"))
 
     monkeypatch.setenv("OMP_NUM_THREADS", "4")
-    # The second thread is the one that watches the parent.
-    assert make(Maths, 2, workers=2).call("threads") == [(1, 2)] * 2
+    # The other two threads wait: for the parent's death, and to close envs in an emergency.
+    assert make(Maths, 2, workers=2).call("threads") == [(1, 3)] * 2
     assert os.environ["OMP_NUM_THREADS"] == "4"
 
 
