@@ -154,13 +154,13 @@ class Plan:
 
 
 def make_for_training(env: Any, num_envs: int | None, **options: Any) -> Pool:
-    """As `make`, but an action mask that the envs give in their info is brought through."""
+    """As `make`, but an action mask from the envs' info or method is brought through."""
     with contextlib.ExitStack() as closing:
         pool = closing.enter_context(make(env, num_envs, **options))
         if not pool._omits_a_mask:
             closing.pop_all()
             return pool
-        if pool._plan and pool._plan.has_instances and not pool.workers:
+        if pool._plan is None or (pool._plan.has_instances and not pool.workers):
             # Closing this pool would close the very envs that the next one is to step.
             pool._close.detach()
     return make(env, num_envs, info_keys=[masks.KEY], **options)

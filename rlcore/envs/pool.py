@@ -11,7 +11,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlcore import _core, checks, masks, seeding
-from rlcore.envs import access, interpreter
+from rlcore.envs import access, action_masks, interpreter
 from rlcore.envs.backend import Backend
 from rlcore.envs.native import NativeBackend
 from rlcore.envs.step import Step, with_mask_space
@@ -120,8 +120,7 @@ class Pool:
 
     def call(self, name: str, /, *args: Any, ids: Ids = None, **kwargs: Any) -> list[Any]:
         """Call a method of each env, or of the outermost wrapper that has it."""
-        if name in ("step", "reset", "close"):
-            raise ValueError(f"name is {name!r}, which would bypass the pool; use its own {name}()")
+        access.require_no_bypass(name)
         return self._apply(ids, access.call, name, args, kwargs)
 
     def get_attr(self, name: str, ids: Ids = None) -> list[Any]:
@@ -182,22 +181,23 @@ class Pool:
 
     @functools.cached_property
     def _omits_a_mask(self) -> bool:
-        """Whether the envs give an action mask in their info alone, and it does not travel.
+        """Whether the envs give an action mask outside their observation, and it does not travel.
 
-        Finding out takes a reset of one env, so the pool must be reset afterwards.
+        Finding out takes a reset and a few steps, so the pool must be reset afterwards.
         """
+        if isinstance(self.spec.action_space, spaces.MultiDiscrete | spaces.MultiBinary):
+            action_masks.warn_if_masked(self._apply, self.spec.action_space)
         if (
-            self.native
-            or self._plan is None
-            or not isinstance(self.spec.action_space, spaces.Discrete)
+            not isinstance(self.spec.action_space, spaces.Discrete)
             or masks.KEY in self._info
             or masks.in_observation(self.spec)
         ):
             return False
-        (shape,) = self._apply([0], access.shape_in_reset_info, masks.KEY, self._unused_seeds[0])
+        backend = self._parts()[0]
+        shape = backend.core.exclusively(lambda: backend.probe_mask(self._unused_seeds))
         if shape not in (None, (count := int(self.spec.action_space.n),)):
             raise EnvError(
-                f"env 0: info[{masks.KEY!r}] has shape {shape}, "
+                f"env 0: its {masks.KEY} has shape {shape}, "
                 f"expected a flag for each of {count} actions",
                 0,
             )
