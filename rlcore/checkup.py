@@ -32,8 +32,8 @@ class Report:
     notes: list[str] = dataclasses.field(default_factory=list)
     steps: int = 0
     episodes: int = 0
-    masked: set[bool] = dataclasses.field(default_factory=set)
-    """Whether the infos that were acted on had an action mask."""
+    masked: set[tuple[bool, bool]] = dataclasses.field(default_factory=set)
+    """For the infos that were acted on: whether from a reset, and whether with an action mask."""
 
 
 def check(
@@ -48,9 +48,9 @@ def check(
     )
     try:
         with make_for_training(source, env_kwargs=env_kwargs, num_envs=1, **apart) as probe:
-            spec = probe.spec
+            spec, masks_found = probe.spec, masks.KEY in probe._info
         report.notes += [f"observations: {spec.observation_space}", f"actions: {spec.action_space}"]
-        # Whether or not a reset gives a mask, since the steps may.
+        # Whether or not a mask has been found, since later steps may give one.
         if (
             apart
             and isinstance(spec.action_space, spaces.Discrete)
@@ -59,6 +59,7 @@ def check(
             apart["info_keys"] = [masks.KEY]
         with make(source, 2, env_kwargs=env_kwargs, **apart) as envs:
             _play(envs, report, steps, time.monotonic() + seconds)
+            _judge_masks(report, masks_found)
             _replay(envs, report, min(report.steps, _REPLAYED_STEPS))
     except EnvError as error:
         report.problems["failure"] = str(error)
@@ -160,11 +161,19 @@ def _inspect(report: Report, space: Nest, obs: Nest, name: str = "obs") -> None:
 
 
 def _inspect_masks(report: Report, step: Step) -> None:
-    report.masked.update(step.info.get(f"_{masks.KEY}", np.zeros(0, bool)).tolist())
-    if len(report.masked) == 2:
+    if (present := step.info.get(f"_{masks.KEY}")) is not None:
+        report.masked.update(zip(step.first.tolist(), present.tolist(), strict=True))
+
+
+def _judge_masks(report: Report, found_by_training: bool) -> None:
+    if not any(present for _, present in report.masked):
+        return
+    if (False, False) in report.masked or not found_by_training:
         report.problems["masks"] = (
             "only some infos have an action_mask; give one from every reset and every step"
         )
+    elif (True, False) in report.masked:
+        report.notes.append("a reset gives no action_mask, so any action may start an episode")
 
 
 def _inspect_box(report: Report, box: Space, rows: Any, name: str) -> None:

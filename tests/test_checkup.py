@@ -24,7 +24,7 @@ class Remembers(Counter):
 
 class LateMask(Counter):
     def step(self, action):
-        return *super().step(action)[:4], {"action_mask": [1, 1]}
+        return *super().step(action)[:4], {"action_mask": [1, 1]} if self.count >= 5 else {}
 
 
 class ShortMask(Counter):
@@ -48,7 +48,7 @@ def returning(obs, reward=0.0, space=BOX, first=(0, 0)):
         (returning([0, 0], np.inf), "reward"),
         (returning([0, 0], 1e300), "beyond float32"),
         (returning([0]), "shape"),
-        (LateMask, "only some infos have an action_mask"),
+        (lambda: LateMask(9), "only some infos have an action_mask"),
         (ShortMask, "a flag for each of 2 actions"),
         (GlobalDice, "the same seed and actions gave different results after 0 steps"),
         (Remembers, "the same seed and actions gave different results after 1 steps"),
