@@ -9,10 +9,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, create_empty_array
 from numpy.typing import NDArray
 
-from rlcore.compat.rendering import render_settings
+from rlcore.compat.attributes import Attributes
 from rlcore.envs import Pool, Step, access
 from rlcore.errors import Error
 from rlcore.nest import Nest, map_leaves, put, take
+from rlcore.spec import leaf_spaces
 
 Info = dict[str, Any]
 
@@ -31,21 +32,32 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
         self.single_action_space = envs.spec.action_space
         self.observation_space = batch_space(self.single_observation_space, count)
         self.action_space = batch_space(self.single_action_space, count)
-        self.render_mode, metadata = render_settings(envs)
+        self._attributes = Attributes(envs)
+        self.render_mode, metadata = self._attributes.render_settings()
         self.metadata = metadata | {"autoreset_mode": autoreset_mode}
         self._obs: Nest = create_empty_array(self.single_observation_space, count)
         self._held = np.zeros(count, np.bool_)
         self._held_obs: Nest = create_empty_array(self.single_observation_space, count)
         self._held_info: Info = {}
 
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.get_attr("np_random_seed")
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        return self.get_attr("np_random")
+
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
     ) -> tuple[Nest, Info]:
         options = dict(options or {})
         mask = options.pop("reset_mask", np.ones(self.num_envs, np.bool_))
-        if getattr(mask, "dtype", None) != np.bool_ or mask.shape != (self.num_envs,):
+        if not isinstance(mask, np.ndarray) or mask.dtype != np.bool_:
+            raise TypeError(f"reset_mask is {mask!r}, expected a bool array")
+        if mask.shape != (self.num_envs,) or not mask.any():
             raise ValueError(
-                f"reset_mask is {mask!r}, expected a bool array of shape ({self.num_envs},)"
+                f"reset_mask is {mask!r}, expected {self.num_envs} flags of which some are set"
             )
         if seed is None or isinstance(seed, numbers.Integral | int):
             seed = [None if seed is None else int(seed) + i for i in range(self.num_envs)]
@@ -56,9 +68,10 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
         already_made = mask & self._held & [each is None and not options for each in seed]
         self._release(np.flatnonzero(already_made), info)
         if len(ids := np.flatnonzero(mask & ~already_made)):
-            step = self._envs.reset(
-                ids, seed=[seed[i] for i in ids.tolist()], options=options or None
-            )
+            seeds = [seed[i] for i in ids.tolist()]
+            # A list of Nones would replace the seed that the pool was made with.
+            given = None if all(each is None for each in seeds) else seeds
+            step = self._envs.reset(ids, seed=given, options=options or None)
             self._show(ids, step.obs, step.info, info)
             self._held[ids] = False
         return map_leaves(np.copy, self._obs), _present(info)
@@ -69,9 +82,14 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
         waiting = np.flatnonzero(self._held)
         if len(waiting) and self.autoreset_mode is AutoresetMode.DISABLED:
             raise Error(f"env {waiting[0]} has ended; reset it with options={{'reset_mask': ...}}")
+        if len(waiting) and not self._envs._parts()[0].core.steps_subsets:
+            raise Error(
+                "a pool over a vector env cannot leave an ended env out of a step; "
+                "pass to_gymnasium autoreset_mode='SameStep' or 'Disabled'"
+            )
         ids = np.flatnonzero(~self._held)
         step = (
-            self._envs.step(take(map_leaves(np.asarray, actions), ids), ids)
+            self._envs.step(self._rows(actions, ids), ids)
             if len(waiting)
             else self._envs.step(actions)
         )
@@ -99,9 +117,8 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of every env, or read an attribute that is not one."""
-        if all(self._envs._apply(None, _is_method, name)):
-            return tuple(self._envs.call(name, *args, **kwargs))
-        return tuple(self._envs.get_attr(name))
+        ids = range(self.num_envs)
+        return tuple(self._attributes.call(ids, access.call_or_get, name, args, kwargs))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return self.call(name)
@@ -109,14 +126,21 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
     def set_attr(self, name: str, values: Any) -> None:
         """A list or tuple has one value per env."""
         if not isinstance(values, list | tuple):
-            return self._envs.set_attr(name, values)
+            return self._attributes.set(range(self.num_envs), name, values)
         if len(values) != self.num_envs:
             raise ValueError(f"values has {len(values)} entries, expected {self.num_envs}")
-        for index, value in enumerate(values):
-            self._envs.set_attr(name, value, [index])
+        self._attributes.set_each(name, values)
 
     def close_extras(self, **kwargs: Any) -> None:
         self._envs.close()
+
+    def _rows(self, actions: Nest, ids: NDArray[Any]) -> Nest:
+        def rows(_: object, leaf: Any) -> Any:
+            if len(leaf) != self.num_envs:
+                raise ValueError(f"action has {len(leaf)} rows, expected {self.num_envs}")
+            return np.asarray(leaf)[ids]
+
+        return map_leaves(rows, leaf_spaces(self.single_action_space), actions)
 
     def _same_step(self, step: Step) -> tuple[Nest, Any, Any, Any, Info]:
         put(self._obs, slice(None), step.obs)
@@ -147,10 +171,6 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
             if key not in whole:
                 whole[key] = np.zeros((self.num_envs, *values.shape[1:]), values.dtype)
             whole[key][ids] = values
-
-
-def _is_method(env: Any, name: str) -> bool:
-    return callable(access.get_attr(env, name))
 
 
 def _present(info: Info) -> Info:

@@ -5,7 +5,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 
 import rlcore
-from tests.toys import Counter, Match
+from tests.compat.backends import BACKENDS, cartpole
+from tests.toys import Counter, Faulty, Match
 
 
 class Chatty(Counter):
@@ -79,3 +80,55 @@ def test_attributes_follow_gymnasiums_convention(make_python):
     envs = rlcore.compat.to_gymnasium(make_python(Counter, 2))
     envs.set_attr("level", [3, 4])
     assert (envs.get_attr("level"), envs.call("add", 1)) == ((3, 4), (4, 5))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_attributes_and_generators_match_sync_vector_envs(backend, make):
+    ours = rlcore.compat.to_gymnasium(BACKENDS[backend](make), "SameStep")
+    theirs = SyncVectorEnv([cartpole] * 3, autoreset_mode="SameStep")
+
+    def outcomes(envs):
+        envs.reset(seed=7)
+        envs.reset(seed=[None, 3, None])
+        yield envs.np_random_seed, [rng.bit_generator.state for rng in envs.np_random]
+        with pytest.raises(AttributeError):
+            envs.get_attr("label")
+        for name, values in [("label", [1, 2, 3]), ("label", "x"), ("gravity", (1.0, 2.0, 3.0))]:
+            envs.set_attr(name, values)
+            yield envs.get_attr(name), envs.call(name)
+        for mask in ([True] * 3, np.ones(3), np.ones(2, bool), np.zeros(3, bool)):
+            with pytest.raises((TypeError, ValueError)) as caught:
+                envs.reset(options={"reset_mask": mask})
+            yield caught.type
+
+    assert list(outcomes(ours)) == list(outcomes(theirs))
+
+
+def test_a_new_attribute_outlasts_a_restart_and_the_pool_still_refuses_others(make):
+    pool = make(Faulty, env_kwargs={"fault": "exit", "at": 1}, restarts=1)
+    envs = rlcore.compat.to_gymnasium(pool)
+    envs.set_attr("label", 3)
+    envs.reset()
+    envs.step([0])
+    assert (pool.restarts, envs.get_attr("label")) == (1, (3,))
+    with pytest.raises(AttributeError, match="lable"):
+        pool.set_attr("lable", 3)
+
+
+def test_a_twin_refuses_an_attribute_that_it_would_ignore(make):
+    with pytest.raises(AttributeError, match="native=False"):
+        rlcore.compat.to_gymnasium(make("CartPole-v1")).set_attr("kinematics_integrator", "other")
+
+
+def test_the_seed_that_made_the_pool_applies_at_the_first_reset(make):
+    first = rlcore.compat.to_gymnasium(make("CartPole-v1", 2, seed=3)).reset()[0]
+    np.testing.assert_array_equal(first, make("CartPole-v1", 2, seed=3).reset().obs)
+
+
+def test_a_pool_over_a_vector_env_names_the_modes_that_it_can_serve(make):
+    pool = make(SyncVectorEnv([lambda: Counter(1), Counter], autoreset_mode="SameStep"))
+    envs = rlcore.compat.to_gymnasium(pool)
+    envs.reset()
+    envs.step([0, 0])
+    with pytest.raises(rlcore.Error, match="'SameStep' or 'Disabled'"):
+        envs.step([0, 0])

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
 
 import rlcore
 from examples.orchard import Orchard
@@ -235,3 +237,16 @@ def test_a_parameter_that_is_not_declared_is_an_error(drift, make):
     )
     with pytest.raises(rlcore.EnvError, match=r"reset failed: parameter.* past kParameters"):
         make(str(drift)).reset()
+
+
+def test_the_adapters_take_it(orchard, make):
+    ours, theirs = rlcore.compat.to_gymnasium(make(orchard, 2)), SyncVectorEnv([Orchard] * 2)
+    np.testing.assert_array_equal(ours.reset(seed=1)[0], theirs.reset(seed=1)[0])
+    ours.set_attr("label", ["a", "b"])
+    ours.set_attr("wasp_speed", 0.5)
+    assert (ours.call("label"), ours.call("wasp_speed")) == (("a", "b"), (0.5, 0.5))
+    assert (ours.np_random_seed, ours.render_mode) == (theirs.np_random_seed, None)
+    envs = rlcore.compat.to_sb3(make(orchard, 2))
+    envs.reset()
+    assert envs.step(np.array([0, 1]))[1].shape == (2,)
+    assert (envs.env_is_wrapped(TimeLimit), envs.has_attr("action_masks")) == ([False] * 2, False)
