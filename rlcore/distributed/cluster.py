@@ -13,12 +13,14 @@ from ray import exceptions
 
 from rlcore.distributed.actor import Actor, Chunk, Job, reported
 from rlcore.distributed.weights import Weights
+from rlcore.envs.closing import CLOSE_SECONDS
 from rlcore.errors import Error
 
 _log = logging.getLogger("rlcore")
 
 # Of each actor. With no limit, one that crashes at every start would hold the run for ever.
 _MOST_RESTARTS = 20
+_COLLECT_GRACE_SECONDS = 2.0
 
 
 class RayActors:
@@ -89,8 +91,15 @@ class RayActors:
     def close(self) -> None:
         with self._closing:
             closes = [handle.close.options(max_task_retries=0).remote() for handle in self._handles]
-            if closes:
-                ray.wait(closes, num_returns=len(closes), timeout=2)
+            _unfinished(closes, _COLLECT_GRACE_SECONDS)
+            # An actor that is still collecting has not begun to close, and its env may be hung.
+            begun = {
+                close: index
+                for index, close in enumerate(closes)
+                if not _unfinished(list(self._calls[index]), 0)
+            }
+            for close in _unfinished(list(begun), CLOSE_SECONDS):
+                _log.warning("actor %d has not closed after %g s", begun[close], CLOSE_SECONDS)
 
     def _ask(self) -> None:
         for handle, calls in zip(self._handles, self._calls, strict=True):
@@ -106,12 +115,21 @@ class RayActors:
         usual = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(self._address, logging_level=logging.ERROR)
-        except (ConnectionError, ValueError) as error:
-            raise Error(f"could not join a Ray cluster at {self._address}: {error}") from error
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            # Ray finds a version mismatch part of the way in, and lists the versions line by line.
+            ray.shutdown()
+            reason = " ".join(str(error).split())
+            if reason.startswith("Version mismatch"):
+                reason += "; install the cluster's versions of Ray and Python here"
+            raise Error(f"could not join a Ray cluster at {self._address}: {reason}") from error
         finally:
             if usual is not None and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, usual)
         self._closing.callback(ray.shutdown)
+
+
+def _unfinished(calls: list[Any], timeout: float) -> list[Any]:
+    return ray.wait(calls, num_returns=len(calls), timeout=timeout)[1] if calls else []
 
 
 class _Remote:
