@@ -77,9 +77,11 @@ def has_effect(function: Any) -> bool:
 
 
 def asides() -> set[types.CodeType]:
-    """What may run in the middle of a call and be no part of it: imports and signal handlers."""
+    """What may run in the middle of a call and be no part of it, such as a signal handler."""
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     functions: list[Any] = [*handlers, sys.modules["_frozen_importlib"]._find_and_load]
+    # torch fills this table at its first use. It names `backward`, but does not call it.
+    functions.append(torch.jit._builtins._get_builtin_table)
     return {each.__code__ for each in functions if hasattr(each, "__code__")}
 
 
