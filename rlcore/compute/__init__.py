@@ -3,6 +3,19 @@
 from rlcore.compute.attempt import decide, drawn, refuse
 from rlcore.compute.cpu.replay import OnCpu
 from rlcore.compute.cuda.graphs import OnCuda
-from rlcore.compute.switch import switched_on, threads
+from rlcore.compute.randomness import random_state, seeded, set_random_state
+from rlcore.compute.switch import switched_on, threads, torch_threads
 
-__all__ = ["OnCpu", "OnCuda", "decide", "drawn", "refuse", "switched_on", "threads"]
+__all__ = [
+    "OnCpu",
+    "OnCuda",
+    "decide",
+    "drawn",
+    "random_state",
+    "refuse",
+    "seeded",
+    "set_random_state",
+    "switched_on",
+    "threads",
+    "torch_threads",
+]

@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 
 from rlcore import ranks
+from rlcore.compute import randomness
 from rlcore.compute.attempt import Attempt
 from rlcore.compute.guards import Unwatched
 from rlcore.nest import Nest
@@ -107,7 +108,12 @@ class Captured(Unwatched, Generic[_ReplayT]):
         self._credit, self._latest = min(self._credit + calls, _MOST_CREDIT), entry
         self._called = True
 
-    @_without_garbage_collection()
+    def in_torch(self, owner: object, tensors: Nest) -> Nest:
+        """Call the function itself."""
+        self._refresh(owner)
+        with randomness.Loan():
+            return self.function(owner, *tensors)
+
     def trace(
         self,
         owner: object,
@@ -120,6 +126,27 @@ class Captured(Unwatched, Generic[_ReplayT]):
 
         `compile` gives the replay, or the reason that there can be none.
         """
+        self._refresh(owner)
+        # One at a time, since the garbage collector's switch and the flags of torch's modes are
+        # the whole process's.
+        with randomness.lock, _without_garbage_collection(), randomness.Loan() as loan:
+            entry, attempt = self._trace(owner, tensors, form, device, compile)
+        if attempt is None:
+            loan.undo()
+        return entry, attempt
+
+    def _refresh(self, owner: object) -> None:
+        if refresh := self.options.get("refresh"):
+            refresh(owner)
+
+    def _trace(
+        self,
+        owner: object,
+        tensors: Nest,
+        form: Any,
+        device: torch.device,
+        compile: Callable[[Attempt], _ReplayT | str],
+    ) -> tuple[Entry[_ReplayT] | None, Attempt | None]:
         self._credit -= _CALLS_PER_TRACE
         self._obstacle = self._what_changed()
         attempt = Attempt(self.function, owner, tensors, device, self.draws_on_host, self.modes())

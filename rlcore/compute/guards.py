@@ -8,6 +8,7 @@ name it, so each is noted before the call can have changed it.
 import builtins
 import collections
 import contextlib
+import copyreg
 import functools
 import gc
 import operator
@@ -245,11 +246,12 @@ class Watcher:
             return
         self.tensors.append(tensor)
         trained = tensor.requires_grad
-        self._cleanup.callback(
-            lambda: (
-                tensor.requires_grad is trained or self.refuse("changes requires_grad as it runs")
-            )
-        )
+
+        def compare() -> None:
+            if tensor.requires_grad is not trained:
+                self.refuse("changes requires_grad as it runs")
+
+        self._cleanup.callback(compare)
         self._tensor_checks.append((_CALL, Tensor.data_ptr, (tensor,), tensor.data_ptr()))
         self._visit_attributes(vars(tensor), "a tensor")
         if tensor.requires_grad:
@@ -268,6 +270,8 @@ class Watcher:
     def _visit_class(self, kind: type) -> None:
         if not kind.__flags__ & purity.HEAP_TYPE or purity.is_fixed(kind):
             return
+        # Copying an object caches this in its class, which another thread may do at any time.
+        copyreg._slotnames(kind)  # type: ignore[attr-defined]
         # The dict behind the read-only proxy.
         (attributes,) = gc.get_referents(vars(kind))
         self._visit_attributes(attributes, kind.__name__, purity.is_trusted(kind.__module__))

@@ -1,14 +1,19 @@
 """Whether capture may stand in for torch just now, and the threads that it may use."""
 
 import contextlib
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import torch
 from torch.autograd import forward_ad
 
 from rlcore import _core, checks, limits
 
+_T = TypeVar("_T")
+
 _core.set_kernel_threads(limits.usable_cores())
+_setting_threads = threading.Lock()
 
 
 def switched_on() -> bool:
@@ -19,15 +24,23 @@ def switched_on() -> bool:
     return setting != "off"
 
 
-def torch_is_plain() -> bool:
-    """False while anything is tracing, transforming or watching torch's own operations."""
+def is_tracing() -> bool:
+    """Whether anything is tracing, transforming or watching this thread's torch operations."""
     native = torch._C
-    return not (
-        torch.compiler.is_compiling()
+    return bool(
+        # Unlike is_compiling, this is not set by another thread's export.
+        torch.compiler.is_dynamo_compiling()
         or native._len_torch_dispatch_stack()
         or native._len_torch_function_stack()
         or native._are_functorch_transforms_active()
         or native._get_tracing_state()
+    )
+
+
+def torch_is_plain() -> bool:
+    """False while torch's operations do anything but compute their usual results."""
+    return not (
+        is_tracing()
         or torch.is_autocast_enabled("cpu")
         or torch.is_anomaly_enabled()
         or forward_ad._current_level >= 0
@@ -36,10 +49,41 @@ def torch_is_plain() -> bool:
 
 @contextlib.contextmanager
 def threads(count: int) -> Iterator[None]:
-    """The most threads that the executor uses within the block. Results do not depend on it."""
-    before = _core.kernel_threads()
-    _core.set_kernel_threads(checks.integer("threads", count, 1, 4096))
+    """The most threads that the executor uses for this thread's calls within the block.
+
+    Results do not depend on it.
+    """
+    before = _core.exchange_own_kernel_threads(checks.integer("threads", count, 1, 4096))
     try:
         yield
     finally:
-        _core.set_kernel_threads(before)
+        _core.exchange_own_kernel_threads(before)
+
+
+@contextlib.contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """The same for torch's own operations. Other threads keep their counts."""
+    before = _exchange_torch_threads(count)
+    try:
+        yield
+    finally:
+        _exchange_torch_threads(before)
+
+
+def _exchange_torch_threads(count: int) -> int:
+    """torch keeps a count for each thread, and starts a new thread with the latest that was set."""
+    with _setting_threads:
+        before = torch.get_num_threads()
+        if count != before:
+            usual = _in_new_thread(torch.get_num_threads)
+            torch.set_num_threads(count)
+            _in_new_thread(lambda: torch.set_num_threads(usual))
+    return before
+
+
+def _in_new_thread(function: Callable[[], _T]) -> _T:
+    results: list[_T] = []
+    thread = threading.Thread(target=lambda: results.append(function()))
+    thread.start()
+    thread.join()
+    return results[0]

@@ -12,6 +12,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlcore.compute.guards import Watcher
+from rlcore.compute.randomness import global_generator
 
 aten = torch.ops.aten
 
@@ -146,7 +147,7 @@ class Recorder(TorchDispatchMode):
             changed = list(args[3:5])
         written = [self._before_write(tensor) for tensor in refs_in(changed, Tensor)]
         if facts.random:
-            self.remember(kwargs.get("generator") or _default_generator(kwargs, tensors))
+            self.remember(kwargs.get("generator") or global_generator(args, kwargs))
 
         result = func(*args, **kwargs)
         if facts.reads_host:
@@ -245,10 +246,3 @@ def _facts(func: Any) -> _Facts:
     ordered = random or (func.namespace != "aten" and torch.Tag.pt2_compliant_tag not in tags)
     ordered |= not (schema.returns or writes)
     return _Facts(writes, random, ordered, reads_host, shape_only, fills, refusal)
-
-
-def _default_generator(kwargs: dict[str, Any], tensors: list[Tensor]) -> torch.Generator:
-    device = torch.device(kwargs.get("device") or (tensors[0].device if tensors else "cpu"))
-    if device.type != "cuda":
-        return torch.default_generator
-    return torch.cuda.default_generators[device.index or 0]

@@ -4,6 +4,7 @@
 
 #include "base/host.h"
 #include "compute/parallel.h"
+#include "python/layout.h"
 
 namespace rlcore {
 namespace {
@@ -215,7 +216,11 @@ py::list ProgramPort::run(const py::list& inputs, std::optional<size_t> repeats)
 
 void bind_compute(py::module_& module) {
   module.def("set_kernel_threads", set_kernel_threads);
+  module.def("exchange_own_kernel_threads", exchange_own_kernel_threads);
   module.def("kernel_threads", kernel_threads);
+  module.def("check_rows", [](const Layout& layout, py::handle value, size_t rows) {
+    layout.checked(value, rows);
+  });
   module.def("burn", burn);
   module.def("getenv", [](const char* name) -> const char* { return std::getenv(name); });
   module.attr("has_bf16") = find_kernel("multiply_bf16", Type::kF32, Type::kF32).run != nullptr;

@@ -5,6 +5,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "base/thread_pool.h"
 
@@ -14,7 +15,8 @@ namespace {
 // Some 5 microseconds.
 constexpr size_t kWorkPerThread = 150'000;
 
-std::atomic<size_t> allowed_threads{1};
+std::atomic<size_t> default_threads{1};
+thread_local size_t own_threads = 0;
 
 struct Shared {
   std::mutex in_use;
@@ -29,8 +31,9 @@ Shared& shared() {
 
 }  // namespace
 
-void set_kernel_threads(size_t threads) { allowed_threads = std::max<size_t>(threads, 1); }
-size_t kernel_threads() { return allowed_threads; }
+void set_kernel_threads(size_t threads) { default_threads = std::max<size_t>(threads, 1); }
+size_t exchange_own_kernel_threads(size_t threads) { return std::exchange(own_threads, threads); }
+size_t kernel_threads() { return own_threads ? own_threads : default_threads.load(); }
 
 void for_each_job(size_t jobs, size_t multiply_adds, const std::function<void(size_t)>& job) {
   const size_t threads = std::min({kernel_threads(), jobs, multiply_adds / kWorkPerThread});

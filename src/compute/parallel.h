@@ -6,8 +6,10 @@
 
 namespace rlcore {
 
-// The most threads that a kernel may use, the caller included.
+// The most threads that a kernel may use, the caller included: the process's default, and the
+// calling thread's own limit, for which 0 is none. The exchange gives the limit that it replaced.
 void set_kernel_threads(size_t threads);
+size_t exchange_own_kernel_threads(size_t threads);
 size_t kernel_threads();
 
 // Calls job(j) for each j below `jobs`, on several threads if `multiply_adds`, the work in all, is

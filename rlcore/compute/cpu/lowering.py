@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rlcore.compute import randomness
 from rlcore.compute.cpu.graph import (
     F32,
     F64,
@@ -283,8 +284,10 @@ def _callback(
 ) -> Callable[[], None]:
     if operator.overloadpacket is torch.ops.aten.randn and filled[0] is not None:
         # The usual noise of a step, drawn where it is needed.
-        normal, generator = filled[0].normal_, kwargs.get("generator")
-        return lambda: normal(generator=generator)  # type: ignore[return-value]
+        normal, generator = filled[0].normal_, kwargs.get("generator") or torch.default_generator
+        return lambda: normal(generator=randomness.stream_of(generator))  # type: ignore[return-value]
+
+    operator = randomness.from_stream(operator)
 
     def call() -> None:
         for to, source in copies:

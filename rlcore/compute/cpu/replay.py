@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlcore import _core, ranks
-from rlcore.compute import switch
+from rlcore.compute import randomness, switch
 from rlcore.compute.attempt import Attempt
 from rlcore.compute.captured import Captured, Entry
 from rlcore.compute.cpu.graph import UnsupportedError
@@ -72,7 +72,8 @@ class Program:
     def _run_on_trust(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]] | None:
         changed = [*self._written_arrays, *(arrays[at] for at in self._written_inputs)]
         before = [array.copy() for array in changed]
-        states = [generator.get_state() for generator in self._generators]
+        generators = [randomness.stream_of(generator) for generator in self._generators]
+        states = [generator.get_state() for generator in generators]
         # Past a branch that it should not have taken, anything may go wrong.
         with contextlib.suppress(IndexError, RuntimeError):
             results = self.native.run(arrays, None)
@@ -80,7 +81,7 @@ class Program:
                 return results
         for array, values in zip(changed, before, strict=True):
             array[...] = values
-        for generator, state in zip(self._generators, states, strict=True):
+        for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
         return None
 
@@ -96,7 +97,8 @@ class OnCpu(Captured[Program]):
     """Takes nests of arrays or tensors, and gives what the function does, with no gradients.
 
     Its options are `gradients`, to run with those enabled; `collective`, if the ranks call it
-    together; and `acting`, to plan it for a collector.
+    together; `acting`, to plan it for a collector; and `refresh`, a function of the owner that is
+    called before the function's Python runs, and so after any change that the guards notice.
     """
 
     def __call__(
@@ -136,7 +138,7 @@ class OnCpu(Captured[Program]):
         # Without the cache, which would keep casts of weights from before an optimiser's step.
         lower = torch.autocast("cpu", torch.bfloat16, cache_enabled=False)
         with self.modes(), lower if bf16 and _core.has_bf16 else contextlib.nullcontext():
-            return self.function(owner, *to_tensors(inputs, _CPU))
+            return self.in_torch(owner, to_tensors(inputs, _CPU))
 
     def usable(self) -> bool:
         return switch.torch_is_plain() and switch.switched_on()
@@ -180,6 +182,7 @@ class OnCpu(Captured[Program]):
         if self.is_collective:
             allowed = not ranks.anywhere(not allowed)[0]
         entry = attempt = None
+        credit = self._credit
         if allowed:
             form = (signature := _core.Signature(plain)), (rows, bf16)
             compile = functools.partial(self._compile, rows, bf16)
@@ -190,8 +193,13 @@ class OnCpu(Captured[Program]):
             self.count(entry)
         if attempt is not None:
             return attempt.result
-        result = entry and entry.replay and entry.replay.run(signature.match(plain) or [])
-        return self.eagerly(owner, inputs, bf16) if result is None else result
+        try:
+            result = entry and entry.replay and entry.replay.run(signature.match(plain) or [])
+            return self.eagerly(owner, inputs, bf16) if result is None else result
+        except Exception:
+            # The caller's own mistake must not leave later calls to torch.
+            self._credit = credit
+            raise
 
     def _compile(self, rows: Rows, bf16: bool, attempt: Attempt) -> Program | str:
         if attempt.recorder.trace.branches and ranks.count() > 1:

@@ -1,5 +1,6 @@
 """Runs a function of tensors on a GPU, and replays its traces there as CUDA graphs."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from rlcore import ranks
 from rlcore.compute import attempt as attempts
+from rlcore.compute import randomness
 from rlcore.compute.attempt import Attempt
 from rlcore.compute.captured import Captured
 from rlcore.compute.cuda.runtime import Runtime
@@ -25,6 +27,7 @@ class Graph:
         self, cuda: Runtime, function: Callable[..., Nest], inputs: Nest, attempt: Attempt
     ) -> None:
         self.draws = [draw for draw, _ in attempt.draws]
+        self._is_random = any(each.ordered for each in attempt.recorder.trace.operations)
         given, drawn = map_leaves(_cloned, (inputs, tuple(tensor for _, tensor in attempt.draws)))
         self._inputs = [tensor for tensor in leaves((given, drawn)) if tensor is not None]
 
@@ -47,7 +50,9 @@ class Graph:
             ]
             if alike:
                 torch._foreach_copy_([to for to, _ in alike], [given for _, given in alike])
-        self._replay()
+        # A graph takes its seed and offset from the global generator as it is launched.
+        with randomness.Loan() if self._is_random else contextlib.nullcontext():
+            self._replay()
         return map_leaves(_cloned, self._outputs)
 
 
@@ -72,7 +77,7 @@ class OnCuda(Captured[Graph]):
         lower = torch.autocast(device.type, torch.bfloat16, bf16, cache_enabled=False)
         with self.modes(), lower:
             if not capture:
-                return self.function(owner, *staging.upload(inputs))
+                return self.in_torch(owner, staging.upload(inputs))
             return self._captured(owner, inputs, staging, bf16)
 
     def _captured(self, owner: object, inputs: Nest, staging: Staging, bf16: bool) -> Nest:
@@ -92,7 +97,7 @@ class OnCuda(Captured[Graph]):
                 return attempt.result
         self.count(entry)
         if entry is None or entry.replay is None:
-            return self.function(owner, *staging.upload(inputs))
+            return self.in_torch(owner, staging.upload(inputs))
         drawn = tuple(draw() for draw in entry.replay.draws)
         return entry.replay.run(staging.upload((inputs, drawn)))
 
