@@ -36,7 +36,7 @@ class ImageReader(nn.Module):
 
     def __init__(self, space: Space, images: Images) -> None:
         super().__init__()
-        given = space.shape or ()
+        self._given = given = space.shape or ()
         frame = given[-3:] if len(given) > 2 else (1, *given)
         last = frame[2] < frame[0] if images.channels == "auto" else images.channels == "last"
         self._last = last and len(given) > 2
@@ -61,8 +61,9 @@ class ImageReader(nn.Module):
 
     def check(self, leaf: Any) -> None:
         """Refuse a cell beyond its channel's categories, which would pass for the next one's."""
-        counts = self._images.categories
-        if not counts or not isinstance(leaf, np.ndarray):
+        counts, given = self._images.categories, self._given
+        # A wrong shape is refused elsewhere, by name.
+        if not (counts and isinstance(leaf, np.ndarray) and leaf.shape[-len(given) :] == given):
             return
         for channel, count in enumerate(counts):
             cells = leaf.take(channel, -1 if self._last else -3) if len(counts) > 1 else leaf

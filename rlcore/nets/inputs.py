@@ -1,8 +1,10 @@
 """From raw observations to what a network reads."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
@@ -19,6 +21,8 @@ class Inputs(nn.Module):
     clipped to 10 deviations.
     """
 
+    placement: Tensor
+
     def __init__(self, space: Space, normalize: bool, images: Images) -> None:
         super().__init__()
 
@@ -31,17 +35,23 @@ class Inputs(nn.Module):
         self.spaces = leaf_spaces(space)
         self.checks_on_host = bool(images.categories)
         """Whether `check` has anything to do."""
-        self._readers = found = [reader(leaf) for leaf in leaves(self.spaces)]
+        found = [reader(leaf) for leaf in leaves(self.spaces)]
+        self._kinds = [type(each) for each in found]
         self.normalizers = nn.ModuleList(r for r in found if isinstance(r, Normalizer))
         self.image_readers = nn.ModuleList(r for r in found if isinstance(r, ImageReader))
+        # It follows `to`, and so has the networks' device and dtype whatever layers they have.
+        self.register_buffer("placement", torch.zeros(()), persistent=False)
 
     def forward(self, obs: Nest) -> Nest:
-        readers = iter(self._readers)
+        readers, wide = self._readers(), self.placement.dtype is torch.float64
 
         def prepare(space: Space, leaf: Tensor) -> Any:
-            if (reader := next(readers)) is None:
-                return leaf.float() if isinstance(space, spaces.Box) else leaf.long()
-            return reader.clipped(leaf) if isinstance(reader, Normalizer) else reader(leaf)
+            reader = next(readers)
+            if not isinstance(space, spaces.Box):
+                return leaf.long()
+            if reader is not None:
+                leaf = reader.clipped(leaf) if isinstance(reader, Normalizer) else reader(leaf)
+            return leaf.double() if wide else leaf.float()
 
         return map_leaves(prepare, self.spaces, obs)
 
@@ -54,8 +64,14 @@ class Inputs(nn.Module):
         """Move the statistics towards raw observations shaped [B, ...]."""
         self._each(Normalizer, Normalizer.update, obs)
 
+    def _readers(self) -> Iterator[nn.Module | None]:
+        """That of each leaf in turn, if it has one."""
+        parts: Any = self._modules
+        lists = {Normalizer: iter(parts["normalizers"]), ImageReader: iter(parts["image_readers"])}
+        return iter([next(lists[kind]) if kind in lists else None for kind in self._kinds])
+
     def _each(self, kind: type, method: Any, obs: Nest) -> None:
-        readers = iter(self._readers)
+        readers = self._readers()
         map_leaves(
             lambda _, x: isinstance(r := next(readers), kind) and method(r, x), self.spaces, obs
         )

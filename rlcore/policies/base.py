@@ -1,5 +1,6 @@
 """What every trained policy shares."""
 
+import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from rlcore.nest import Nest, leaves, map_leaves
 from rlcore.nets.inputs import Inputs
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
+from rlcore.policies.checking import ObsCheck
 from rlcore.policies.distributions import mask_logits
 from rlcore.policies.exporting import export
 from rlcore.policies.native import wire
@@ -43,7 +45,7 @@ class NetworkPolicy(nn.Module):
         super().__init__()
         self.spec, self.recurrent = spec, isinstance(network, RecurrentNetwork)
         self.inputs = Inputs(spec.observation_space, normalize, network.images)
-        self.network = network
+        self.network, self._check_obs = network, ObsCheck(spec)
         self.noise = _core.Noise(seeding.derive(seed, "exploration"))
         self.mask_in_obs = masks.in_observation(spec)
         self.needs_mask = False
@@ -55,7 +57,7 @@ class NetworkPolicy(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.network.head.layers[0].weight.device  # type: ignore[return-value]
+        return self.inputs.placement.device
 
     def best_action(self, output: Tensor) -> Tensor:
         """In the env's units."""
@@ -79,12 +81,14 @@ class NetworkPolicy(nn.Module):
         if mask is None and self.needs_mask:
             raise ValueError("the policy was trained with action masks; call policy(obs, mask)")
         if isinstance(next(leaves(obs)), Tensor):
-            given, leading = self._as_rows(obs, to_tensors(mask, self.device))
+            mask = None if mask is None else to_tensors(mask, self.device)
+            given, leading = self._as_rows(obs, mask)
+            self._check_obs(given["obs"], math.prod(leading), self.inputs)
             action = self._choose(given)[0]
             return action.reshape((*leading, *action.shape[1:]))
         arrays = map_leaves(lambda _, leaf: np.asarray(leaf), self.inputs.spaces, obs)
-        self.inputs.check(arrays)
         given, leading = self._as_rows(arrays, None if mask is None else np.asarray(mask))
+        self._check_obs(given["obs"], math.prod(leading), self.inputs)
         action = self._run(self._calls, given)[0]
         return action.reshape((*leading, *action.shape[1:]))[()]
 
@@ -98,7 +102,7 @@ class NetworkPolicy(nn.Module):
         return self.act_on(step, state, explore, trace=len(step.ids) == self.spec.num_envs)
 
     def act_on(self, step: "Step", state: Nest, explore: bool, *, trace: bool) -> Choice:
-        self.inputs.check(step.obs)
+        self._check_obs(step.obs, len(step.ids), self.inputs)
         given = self._given(step.obs, step.info.get(masks.KEY), state, step.ids, explore)
         if explore:
             given["draws"] = self.noise.draw(step.ids, *self.draws_per_step())
@@ -194,7 +198,7 @@ class NetworkPolicy(nn.Module):
             choice = captured(self, (given,), _ROWS, self.bf16, trace)
             return map_leaves(lambda x: None if x is None else x.numpy(force=True), choice)  # type: ignore[no-any-return]
         with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, self.bf16):
-            choice = self._choose(staging.upload(given))
+            choice = captured.in_torch(self, (staging.upload(given),))
         arriving = map_leaves(lambda x: None if x is None else staging.download(x), choice)
         return map_leaves(lambda wait: wait and wait(), arriving)  # type: ignore[no-any-return]
 
