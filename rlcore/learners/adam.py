@@ -1,6 +1,7 @@
 """Adam with gradient clipping, whose state is part of its owner's state dict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,13 +27,53 @@ class Adam(nn.Module):
         self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float, eps: float = 1e-8
     ) -> None:
         super().__init__()
-        self._trained = [p for p in dict.fromkeys(parameters) if p.requires_grad]
+        self.given = list(dict.fromkeys(parameters))
+        """Its parameters, frozen ones included."""
+        # The frozen ones get moments only once one of them is unfrozen, and then after the others.
+        self._trained = [p for p in self.given if p.requires_grad]
         self._sizes = [parameter.numel() for parameter in self._trained]
+        self._first_size = sum(self._sizes)
         self.first_lr, self._max_grad_norm, self._eps = lr, max_grad_norm, eps
         self.register_buffer("lr", torch.tensor(lr))
         self.register_buffer("steps", torch.zeros((), dtype=torch.float64))
         self.register_buffer("first_moment", torch.zeros(sum(self._sizes)))
         self.register_buffer("second_moment", torch.zeros(sum(self._sizes)))
+
+    def retarget(self, origins: Mapping[Tensor, Tensor | None]) -> None:
+        """Train the keys from now on. Each value is the parameter that its key takes over from.
+
+        The moments carry on if they all still fit. Otherwise it starts afresh, since one count of
+        steps corrects the bias of all.
+        """
+        heirs = {old: new for new, old in origins.items()}
+        self.given = list(origins)
+        self._trained = [heirs[old] for old in self._trained if old in heirs]
+        had_moments = set(self._trained)
+        self._trained += [new for new in origins if new not in had_moments and origins[new] is None]
+        if any(p.requires_grad for p in origins.keys() - set(self._trained)):
+            self._include_frozen()
+        self._fit_moments()
+
+    def _include_frozen(self) -> None:
+        self._trained = list(dict.fromkeys([*self._trained, *self.given]))
+
+    def _fit_moments(self) -> None:
+        if (sizes := [parameter.numel() for parameter in self._trained]) != self._sizes:
+            self._sizes, self.steps = sizes, torch.zeros_like(self.steps)
+            self.first_moment = self.first_moment.new_zeros(sum(sizes))
+            self.second_moment = self.second_moment.new_zeros(sum(sizes))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
+        saved = len(state.get(f"{prefix}first_moment", self.first_moment))
+        if saved == sum(parameter.numel() for parameter in self.given):
+            # It may have been saved after a parameter was unfrozen.
+            self._include_frozen()
+            self._fit_moments()
+        elif saved == self._first_size != len(self.first_moment):
+            # It was saved before that, and so starts afresh as it would have then.
+            for name in ("steps", "first_moment", "second_moment"):
+                state[prefix + name] = torch.zeros_like(self.get_buffer(name))
+        super()._load_from_state_dict(state, prefix, *more)
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""

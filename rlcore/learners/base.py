@@ -1,6 +1,7 @@
 """What every learner shares, and the few methods that make one."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
@@ -12,22 +13,27 @@ from torch import Tensor, nn
 from rlcore import compute, masks, ranks, seeding
 from rlcore.batch import Batch, Sample
 from rlcore.compute.devices import choose_device
+from rlcore.compute.randomness import seeded_weights
+from rlcore.compute.switch import is_tracing
 from rlcore.configs import Config, OfflineConfig, OffPolicyConfig
+from rlcore.learners.batch_forms import check_shapes
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.targets import targets_in
+from rlcore.learners.tracking import Tracker
 from rlcore.learners.updating import Update as Update
 from rlcore.learners.updating import Updater
-from rlcore.nest import Nest
+from rlcore.nest import Nest, map_leaves
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.images import Images
 from rlcore.nets.networks import Body, Network
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import Prioritized
 from rlcore.replay.options import mask_fields
-from rlcore.spec import Spec
+from rlcore.spec import Spec, leaf_spaces
 
 TRANSITIONS = ("obs", "action", "reward", "next_obs", "discount", "weight")
 """The fields of a sample of replay."""
+_NUMBERS = ("reward", "discount", "weight", "terminated", "truncated", "log_prob")
 
 
 class Learner(nn.Module):
@@ -62,12 +68,13 @@ class Learner(nn.Module):
             hasattr(self.config, "epochs") or type(self).prepare is not Learner.prepare
         )
         self.generator = torch.Generator().manual_seed(seeding.derive(seed, "minibatches"))
-        with seeded_torch(seeding.derive(seed, "weights")):
+        with seeded_weights(seeding.derive(seed, "weights")):
             self.build(net, seed)
         if not isinstance(getattr(self, "policy", None), NetworkPolicy):
             raise TypeError(f"{type(self).__name__} must set self.policy to one of rlcore.policies")
         self.policy.bf16 = self.config.bf16
-        self.to(self.device).eval()
+        self.updater.tracker = Tracker(self.to(self.device))
+        self.eval()
         self.updater.optimizers = Optimizers(self)
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
@@ -105,6 +112,19 @@ class Learner(nn.Module):
                 "build the buffer with **learner.replay_settings(info_masks=True)"
             )
 
+    def row_shapes(self) -> dict[str, Nest]:
+        """The shape of each row of these fields. A batch that has one of them must keep to it."""
+        obs, action = (
+            map_leaves(lambda space: list(space.shape), leaf_spaces(space))
+            for space in (self.spec.observation_space, self.spec.action_space)
+        )
+        known = {"obs": obs, "next_obs": obs, "action": action}
+        known |= {name: [] for name in _NUMBERS}
+        shapes = {name: known[name] for name in self.needs if name in known}
+        if isinstance(actions := self.spec.action_space, spaces.Discrete):
+            shapes |= {name: [int(actions.n)] for name in (masks.KEY, masks.NEXT_KEY)}
+        return shapes
+
     @classmethod
     def learns_from(cls) -> tuple[str, ...]:
         """What `train` may give it: "rollouts" or "replay", "datasets" and "demonstrations"."""
@@ -126,14 +146,30 @@ class Learner(nn.Module):
         return settings
 
     def update(self, batch: Batch) -> Update:
-        """Learn from one batch of arrays or tensors."""
+        """Learn from one batch of arrays or tensors. One that is refused changes nothing."""
         self.check(batch)
+        if self.updater.accepted.has(batch):
+            return self._learn(batch)
+        check_shapes(batch, self.row_shapes(), flat=not self.in_minibatches)
+        if is_tracing():
+            # The copy below would become a part of the caller's trace.
+            return self._learn(batch)
+        # Only running `step` shows whether it can use fields of these names, shapes and dtypes.
+        before = copy.deepcopy(self.state_dict())
+        try:
+            update = self._learn(batch)
+        except Exception:
+            self.load_state_dict(before)
+            raise
+        self.updater.accepted.add(batch)
+        return update
+
+    def _learn(self, batch: Batch) -> Update:
         policy: Any = self._modules["policy"]
         if masks.KEY in vars(batch) and not (policy.needs_mask or policy.mask_in_obs):
             policy.needs_mask = isinstance(self.spec.action_space, spaces.Discrete)
         if policy.bf16 != self.config.bf16:
             policy.bf16 = self.config.bf16
-        self.updater.count += 1
         update = self.updater(self, batch)
         if ranks.count() > 1 and update.metrics:
             shared = ranks.mean(torch.stack([value.float() for value in update.metrics.values()]))
@@ -182,10 +218,12 @@ class Learner(nn.Module):
         self._optimizers().scale_lr(factor)
 
     def train(self, mode: bool = True) -> Self:
-        """Targets stay in eval mode, since dropout in them would only add noise."""
+        """What is frozen stays in eval mode, as do targets, where dropout would only add noise."""
         super().train(mode)
         for target in targets_in(self):
             target.eval()
+        for module in self.updater.tracker.in_eval if mode and self.updater.tracker else ():
+            module.training = False
         return self
 
     def get_extra_state(self) -> dict[str, Any]:
@@ -196,6 +234,15 @@ class Learner(nn.Module):
         self.updater.count = state["updates"]
         self.generator.set_state(state["shuffling"].cpu())
         self._optimizers().load_state_dict(state.get("optimizers", {}))
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        # The optimisers' state and the targets have to fit the weights that are saved with them.
+        self.updater.refresh(self)
+        super()._save_to_state_dict(*args)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self.updater.refresh(self)
+        super()._load_from_state_dict(*args)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

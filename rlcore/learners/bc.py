@@ -16,6 +16,7 @@ class BC(Composed):
     """Imitates a dataset: by cross-entropy for Discrete actions, and squared error in a Box."""
 
     Config = BCConfig
+    needs = ("obs", "action")
     config: BCConfig
     policy: CategoricalPolicy | DeterministicPolicy
 

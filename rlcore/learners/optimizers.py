@@ -29,6 +29,10 @@ class Optimizers:
         for group in self._groups():
             group.setdefault("first_lr", float(group["lr"]))
 
+    def __iter__(self) -> Iterator[Adam | optim.Optimizer]:
+        torchs = (each for each in self._stateful.values() if isinstance(each, optim.Optimizer))
+        return iter(dict.fromkeys([*self._own, *torchs]))
+
     def scale_lr(self, factor: float) -> None:
         for adam in self._own:
             adam.lr.fill_(adam.first_lr * factor)

@@ -89,10 +89,18 @@ class PPO(base.Learner):
         if self.policy.recurrent and not (isinstance(batch, Rollout) and batch.state is not None):
             raise ValueError("a recurrent PPO needs a whole rollout of its policy, with its state")
         actions = self.spec.action_space
-        if isinstance(actions, spaces.Discrete) and isinstance(batch.draw, np.ndarray):
+        if (
+            isinstance(actions, spaces.Discrete)
+            and isinstance(batch.draw, np.ndarray)
+            and batch.draw.size
+        ):
             # Now, since otherwise the minibatches before a bad one would already have been learned.
             for draw in (batch.draw.min(), batch.draw.max()):
                 checks.integer("draw", draw, 0, int(actions.n) - 1)
+
+    def row_shapes(self) -> dict[str, Nest]:
+        draw = [self.policy.centre.numel()] if isinstance(self.policy, GaussianPolicy) else []
+        return super().row_shapes() | {"draw": draw, "restarted": [], "first": []}
 
     def update(self, batch: Batch) -> base.Update:
         if len(batch.shape) != 2 or not all(name in batch for name in self.needs):
@@ -191,9 +199,12 @@ class PPO(base.Learner):
 
 def _breaks(rollout: Batch) -> NDArray[np.int64] | None:
     """Padded with repeats, so that their number needs no new trace. None if there are too many."""
-    pairs = list(zip(leaves(rollout.obs), leaves(rollout.next_obs), strict=True))
-    if not all(type(leaf) is np.ndarray for pair in pairs for leaf in (*pair, rollout.terminated)):
-        return None
+    pairs = list(zip(leaves(rollout.obs), leaves(rollout.next_obs), strict=False))
+    for one, other in (*pairs, (rollout.terminated, rollout.truncated)):
+        # A wrong shape is left for the update to refuse by name.
+        arrays = type(one) is type(other) is np.ndarray and one.size
+        if not (arrays and one.shape == other.shape and one.shape[:2] == rollout.shape):
+            return None
     broken = np.logical_or(rollout.terminated, rollout.truncated, order="C")
     broken[-1] = True
     for obs, next_obs in pairs:

@@ -22,7 +22,7 @@ _RESCALING_EPS = 1e-3
 
 
 class Trained(NamedTuple):
-    """The steps of a batch that polyak_update each sequence's burn-in, with time first."""
+    """The steps of a batch that follow each sequence's burn-in, with time first."""
 
     values: Tensor
     target_values: Tensor
@@ -81,14 +81,23 @@ class R2D2(base.Learner):
     def check(self, batch: Batch) -> None:
         config = self.config
         cut = batch._cut if isinstance(batch, Sample) else (1, config.burn_in)
-        width = batch.reward.shape[1:] if "length" in batch else None
+        width = batch.reward.shape[1:] if "length" in batch and "reward" in batch else None
+        if any(name in batch for name in ("length", "burn_in")):
+            super().check(batch)
         if cut != (1, config.burn_in) or width != (config.burn_in + config.length,):
             raise ValueError(
                 f"{type(self).__name__} needs sequences of length {config.length} with a burn_in "
                 f"of {config.burn_in}, from a buffer whose own n_step is 1; "
                 "build it with **learner.replay_settings()"
             )
-        super().check(batch)
+
+    def row_shapes(self) -> dict[str, Nest]:
+        steps, shapes = self.config.burn_in + self.config.length, super().row_shapes()
+        shapes["obs"] = map_leaves(lambda shape: [steps + 1, *shape], shapes["obs"])
+        for name in ("action", "reward", masks.KEY, masks.NEXT_KEY):
+            shapes[name] = [steps, *shapes[name]]
+        state = [self.policy.network.state_size]
+        return shapes | {"burn_in": [], "length": [], "state": state, "is_expert": [steps]}
 
     def observe(self, batch: Batch) -> None:
         """One real step of each sequence, so that padding is no part of the statistics."""

@@ -61,6 +61,9 @@ class TD3VAE(TD3):
         inputs, unit = self.policy.inputs(obs), self.policy.unit_action(action)
         return self.critics(inputs, self._encode(self.policy.context(inputs), unit)[0])  # type: ignore[no-any-return]
 
+    def row_shapes(self) -> dict[str, Nest]:
+        return super().row_shapes() | {"warm_up": [], "latent": [self._size]}
+
     def update(self, batch: Batch) -> base.Update:
         tagged = batch.warm_up if "warm_up" in batch else None
         (any_for_td3,) = ranks.anywhere(not (isinstance(tagged, np.ndarray) and tagged.all()))
@@ -77,7 +80,7 @@ class TD3VAE(TD3):
 
         with torch.no_grad():
             context = policy.context(inputs)
-            latent = self._encode(context, action)[0].float()
+            latent = self._encode(context, action)[0].to(self.usual_error.dtype)
             fresh_error = self._error(context, latent, action, change)
             self._track(latent, fresh_error)
             if not self._any_for_td3:

@@ -16,7 +16,9 @@ from rlcore import compute
 from rlcore.batch import Batch, Rollout
 from rlcore.compute.cpu.replay import joined
 from rlcore.compute.guards import Unwatched
+from rlcore.learners.batch_forms import Forms
 from rlcore.learners.optimizers import Optimizers
+from rlcore.learners.tracking import Tracker
 from rlcore.nest import Nest, leaves, map_leaves
 
 if TYPE_CHECKING:
@@ -41,11 +43,15 @@ class Updater(Unwatched):
         self.count = 0
         self.optimizers: Optimizers | None = None
         """None until they have been looked for since the learner's attributes last changed."""
-        self._whole = compute.OnCpu(_update, gradients=True, collective=True)
-        self._prepare = compute.OnCpu(_prepare, collective=True)
+        self.tracker: Tracker | None = None
+        """None until the learner has been built."""
+        self.accepted = Forms()
+        """The forms of the batches that have been learned from."""
+        self._whole = compute.OnCpu(_update, gradients=True, collective=True, refresh=_refresh)
+        self._prepare = compute.OnCpu(_prepare, collective=True, refresh=_refresh)
         self._step = compute.OnCpu(_step_on_rows, gradients=True, collective=True)
         self._observe = compute.OnCpu(_observe, collective=True)
-        self._graphs = compute.OnCuda(_update, gradients=True, collective=True)
+        self._graphs = compute.OnCuda(_update, gradients=True, collective=True, refresh=_refresh)
 
     @property
     def statuses(self) -> dict[str, str]:
@@ -58,7 +64,20 @@ class Updater(Unwatched):
     def is_multiple(self, period: int) -> bool:
         return self.count % period == 0
 
+    def refresh(self, learner: "Learner") -> None:
+        """Bring the optimisers and targets up to date with the learner's modules."""
+        if self.tracker is not None:
+            self.tracker.refresh(learner)
+
     def __call__(self, learner: "Learner", batch: Batch) -> Update:
+        self.count += 1
+        try:
+            return self._run(learner, batch)
+        except Exception:
+            self.count -= 1
+            raise
+
+    def _run(self, learner: "Learner", batch: Batch) -> Update:
         bf16, state, breaks = learner.config.bf16, None, None
         if isinstance(batch, Rollout):
             state, breaks = getattr(batch, "state", None), getattr(batch, "breaks", None)
@@ -78,6 +97,13 @@ class Updater(Unwatched):
         ]
         self._observe(learner, given, rows, bf16)
         return Update(_means(metrics))
+
+
+def _refresh(learner: "Learner") -> None:
+    tracker = learner.updater.tracker
+    assert tracker is not None
+    tracker.refresh(learner)
+    tracker.require_trainable(learner)
 
 
 @functools.lru_cache(16)

@@ -30,13 +30,15 @@ class StockEncoder(nn.Module):
                 return _OneHot(leaf)
             return _cnn(ImageReader(leaf, images).shape) if convolve and is_image(leaf) else None
 
-        self._coders = [coder(leaf) for leaf in leaves(leaf_spaces(space))]
-        self.coders = nn.ModuleList(coder for coder in self._coders if coder is not None)
+        found = [coder(leaf) for leaf in leaves(leaf_spaces(space))]
+        self._coded = [each is not None for each in found]
+        self.coders = nn.ModuleList(each for each in found if each is not None)
 
     def forward(self, inputs: Nest) -> Tensor:
+        coders = iter(self.coders)
         parts = [
-            _rows(leaf).float() if coder is None else coder(leaf)
-            for leaf, coder in zip(leaves(inputs), self._coders, strict=True)
+            next(coders)(leaf) if coded else _rows(leaf).float()
+            for leaf, coded in zip(leaves(inputs), self._coded, strict=True)
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
@@ -99,8 +101,11 @@ def count_features(encoder: nn.Module, space: Space, images: Images) -> int:
         shape = ImageReader(leaf, images).shape if is_image(leaf) else leaf.shape
         return torch.tensor(np.broadcast_to(low, (2, *(shape or ()))))
 
+    modes = {part: part.training for part in encoder.modules()}
     with torch.no_grad():
         features = encoder.eval()(map_leaves(example, leaf_spaces(space)))
+    for part, training in modes.items():
+        part.training = training
     if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
         came = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
         raise ValueError(f"net's module gave {came} for 2 observations, expected (2, features)")

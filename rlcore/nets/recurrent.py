@@ -47,12 +47,12 @@ class RecurrentNetwork(nn.Module):
     def advance(self, inputs: Nest, state: Tensor) -> tuple[Tensor, Tensor]:
         """The same, with what the head reads in place of its outputs."""
         seen = self._embed(inputs)
-        parts = self._step(self._drive(seen), state.split(self.size, 1))
+        parts = self._step(self._drive(seen), self._parts(state))
         return torch.cat([parts[0], seen], 1), torch.cat(parts, 1)
 
     def burn_in(self, inputs: Nest, state: Tensor, steps: Tensor) -> Tensor:
         """The state of each sequence after its own number of `steps` [B]."""
-        parts = state.split(self.size, 1)
+        parts = self._parts(state)
         for time, driven in enumerate(self._drive(self._embed(inputs)).split(len(state))):
             pairs = zip(self._step(driven, parts), parts, strict=True)
             parts = tuple(torch.where((steps > time)[:, None], new, old) for new, old in pairs)
@@ -61,20 +61,24 @@ class RecurrentNetwork(nn.Module):
     def unroll(self, inputs: Nest, state: Tensor) -> Tensor:
         """The outputs [T, B, outputs] along sequences that each lie within one episode."""
         seen = self._embed(inputs).unflatten(0, (-1, len(state)))
-        parts = tuple(part[None].contiguous() for part in state.split(self.size, 1))
+        parts = tuple(part[None].contiguous() for part in self._parts(state))
         with _without_autocast(seen):
             remembered, _ = self.core(seen, parts if self._is_lstm else parts[0])
         return through(self.head, torch.cat([remembered, seen], 2))
 
     def unroll_episodes(self, inputs: Nest, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
         """What `advance` gives at every step, flattened. The state is cleared where `first` is."""
-        seen, parts, states = self._embed(inputs), state.split(self.size, 1), []
+        seen, parts, states = self._embed(inputs), self._parts(state), []
         starts = first[:, None].split(len(state))
         for driven, start in zip(self._drive(seen).split(len(state)), starts, strict=True):
             parts = self._step(driven, tuple(part.masked_fill(start, 0) for part in parts))
             states.append(parts)
         after = [torch.cat(each) for each in zip(*states, strict=True)]
         return torch.cat([after[0], seen], 1), torch.cat(after, 1)
+
+    def _parts(self, state: Tensor) -> tuple[Tensor, ...]:
+        """The output, and then an LSTM's cell."""
+        return tuple(in_dtype_of(self.core, state).split(self.size, 1))
 
     def _embed(self, inputs: Nest) -> Tensor:
         features = self.encoder(inputs)
@@ -91,7 +95,6 @@ class RecurrentNetwork(nn.Module):
             )
 
     def _step(self, driven: Tensor, parts: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        """The parts of a state are the output, and then an LSTM's cell."""
         _, to_state, _, state_bias = self.core.all_weights[0]
         with _without_autocast(driven):
             if self._is_lstm:
