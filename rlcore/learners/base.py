@@ -1,9 +1,8 @@
 """What every learner shares, and the few methods that make one."""
 
-import contextlib
 import copy
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import torch
@@ -271,14 +270,3 @@ def action_size(learner: Learner, or_else: str = "") -> int:
             f"{type(learner).__name__} takes {or_else}a bounded float Box"
         )
     return box.low.size
-
-
-@contextlib.contextmanager
-def seeded_torch(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed torch's global generator for the CPU, and any for `device`, and put them back after."""
-    gpus = [device.index] if device is not None and device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for index in gpus:
-            torch.cuda.default_generators[index].manual_seed(seed)
-        yield

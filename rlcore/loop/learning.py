@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import torch
-
-from rlcore import checkpoint, checks, ranks
+from rlcore import checkpoint, checks, compute, ranks
 from rlcore.learners import Learner
 from rlcore.loop.context import Context, OnlineContext
 from rlcore.loop.sampling import Sampler
@@ -57,16 +55,13 @@ class Learn:
         ctx.seconds_in["learner"] += time.perf_counter() - start
 
     def state_dict(self) -> dict[str, Any]:
-        device = self.learner.device
         checkpoint.require_finite(self.learner, f"after update {self.learner.updates}")
         return {
             "learner": dict(self.learner.state_dict()),
             "unspent_steps": self._unspent_steps,
             "buffers": [checkpoint.Contents(buffer) for buffer in self._buffers()],
             "mix": self.buffer._rng.bit_generator.state if isinstance(self.buffer, Mix) else None,
-            # Dropout in a user's own module draws from it.
-            "torch": torch.get_rng_state(),
-            "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+            **compute.random_state(self.learner.device),
             "priorities": self._sampler and self._sampler.unwritten(),
         }
 
@@ -82,9 +77,7 @@ class Learn:
             buffer._restore(path)
         if isinstance(self.buffer, Mix):
             self.buffer._rng.bit_generator.state = state["mix"]
-        torch.set_rng_state(state["torch"])
-        if state.get("cuda") is not None and self.learner.device.type == "cuda":
-            torch.cuda.set_rng_state(state["cuda"], self.learner.device)
+        compute.set_random_state(state, self.learner.device)
         if self._sampler is not None:
             self._sampler.restore(state.get("priorities"))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from rlcore.envs import Pool
 from rlcore.evaluation import SCORE_EPISODES
 from rlcore.files import PathLike
 from rlcore.learners import Learner
-from rlcore.learners.base import seeded_torch
 from rlcore.loop.together import evaluate_together, keep_in_step
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import NetworkPolicy
@@ -100,7 +99,7 @@ def train(
         )
         folder = request.claim(stack, run_dir, resume)
         seed = request.own_seed
-        stack.enter_context(seeded_torch(seeding.derive(seed, "torch"), device))
+        stack.enter_context(compute.seeded(seeding.derive(seed, "torch"), device))
         source = (
             env
             if isinstance(env, ReplayBuffer)
@@ -110,13 +109,13 @@ def train(
         record = request.resolve(source, eval_envs)
         cores = request.threads or _spare_cores(record)
         stack.enter_context(compute.threads(cores))
-        stack.enter_context(_torch_threads(1))
+        stack.enter_context(compute.torch_threads(1))
         agent = request.kind(source.spec, request.config, net=net, device=device, seed=seed)
         ranks.copy_from_first(agent)
         all_torch = net is not None or not compute.switched_on()
         if _convolves_much(agent) or (request.threads and all_torch):
             # Only where torch does the real work: otherwise its idle threads spin on the cores.
-            stack.enter_context(_torch_threads(cores))
+            stack.enter_context(compute.torch_threads(cores))
         evaluated_on = eval_envs if agent.config.eval_every != 0 else None
         if record.stop_at is not None and evaluated_on is None:
             raise ValueError("stop_at needs evaluations: pass an eval_env, and no eval_every of 0")
@@ -178,13 +177,3 @@ def _spare_cores(record: runs.RunRecord) -> int:
     """Those that are left to this learner by local actors and by the machine's other ranks."""
     left = limits.usable_cores() - (0 if record.on_ray else record.actors)
     return max(left // ranks.count_here(), 1)
-
-
-@contextlib.contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
