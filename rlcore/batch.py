@@ -8,9 +8,6 @@ import numpy as np
 
 from rlcore.nest import Nest, leaves, map_leaves, take
 
-overwritten: list[Nest] = []
-"""The obs and final_obs that a pool's `out=` last wrote into, for `ReplayBuffer.add` to know."""
-
 
 class Batch:
     """Named arrays, or nests of them, that all start with the axes `shape`.

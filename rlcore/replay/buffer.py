@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlcore import _core, checks, limits, seeding
-from rlcore.batch import Batch, Recorded, Sample, overwritten
+from rlcore.batch import Batch, Recorded, Sample
 from rlcore.files import PathLike
 from rlcore.nest import Nest, leaves, map_leaves, take
 from rlcore.replay import saving
@@ -97,9 +97,7 @@ class ReplayBuffer:
                 _as_one_row, (steps, fields, state, priorities)
             )
         constants = self._constants(tags, fields, state)
-        self._port.add(
-            steps, fields, constants, state, priorities, ids, None, None, overwritten or None
-        )
+        self._port.add(steps, fields, constants, state, priorities, ids, None, None, None)
 
     def add_step(
         self,
