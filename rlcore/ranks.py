@@ -24,11 +24,6 @@ def rank() -> int:
     return _rank
 
 
-def count_here() -> int:
-    """How many of the ranks are on this machine."""
-    return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if _count > 1 else 1
-
-
 def launched() -> bool:
     """Whether this process is one of several under torchrun."""
     return dist.is_available() and dist.is_torchelastic_launched() and _world_size() > 1
@@ -56,7 +51,7 @@ def mean(tensor: Tensor) -> Tensor:
     """Over the ranks, on the tensor's device."""
     if _count == 1:
         return tensor
-    return torch.ops.rlcore.sum_over_ranks(tensor.detach()) / _count  # type: ignore[no-any-return]
+    return _summed(tensor.detach()) / _count  # type: ignore[no-any-return]
 
 
 def mean_of_each(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -108,6 +103,8 @@ def _sum_over_ranks(tensor: Tensor) -> Tensor:
 _library = torch.library.Library("rlcore", "DEF")
 _library.define("sum_over_ranks(Tensor tensor) -> Tensor")
 _library.impl("sum_over_ranks", _sum_over_ranks, "CompositeExplicitAutograd")
+# Looked up now, since torch caches the first lookup, which a trace would see as a change of state.
+_summed = torch.ops.rlcore.sum_over_ranks.default
 
 
 def _world_size() -> int:
