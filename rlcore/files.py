@@ -45,6 +45,12 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     sync_folder(target.parent)
 
 
+def start_writing_back(file: BinaryIO, size: int) -> None:
+    """Have the last `size` bytes go to the disk now, so that the final sync has little to do."""
+    with contextlib.suppress(OSError):
+        os.posix_fadvise(file.fileno(), file.tell() - size, size, os.POSIX_FADV_DONTNEED)
+
+
 def sync_folder(folder: Path) -> None:
     """Make the names in a folder outlast a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)

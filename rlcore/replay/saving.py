@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import struct
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -35,11 +37,13 @@ def save(settings: Settings, core: _core.Buffer, path: files.PathLike) -> None:
         }
         header = json.dumps(content, allow_nan=False).encode()
         file.write(_PREFIX.pack(_MAGIC, len(header), zlib.crc32(header)) + header)
-        checksum = 0
-        for chunk in _chunks(sections):
-            file.write(chunk)
-            checksum = zlib.crc32(chunk, checksum)
-        file.write(_CHECKSUM.pack(checksum))
+        # Summing, copying and the disk's own work all go on at once.
+        with ThreadPoolExecutor(1) as helper:
+            checksum = helper.submit(_checksum, sections)
+            for chunk in _chunks(sections):
+                file.write(chunk)
+                files.start_writing_back(file, len(chunk))
+        file.write(_CHECKSUM.pack(checksum.result()))
 
     with files.replacing(path) as file:
         core.save(write)
@@ -124,6 +128,10 @@ def _settings(described: dict[str, Any]) -> Settings:
         },
     }
     return Settings(**described | rebuilt)
+
+
+def _checksum(sections: list[memoryview]) -> int:
+    return functools.reduce(lambda total, section: zlib.crc32(section, total), sections, 0)
 
 
 def _chunks(sections: list[memoryview]) -> Iterator[memoryview]:
