@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from rlcore.distributed.actor import LOSS_NOTICE, Actor, Chunk, Job, reported
 from rlcore.distributed.weights import Board, Weights
 from rlcore.envs import interpreter
+from rlcore.envs.closing import CLOSE_SECONDS
 from rlcore.errors import Error
 from rlcore.loop.together import merged
 from rlcore.policies import NetworkPolicy
@@ -22,7 +23,7 @@ _log = logging.getLogger("rlcore")
 
 # Shared replay already has a chunk's steps, so one that ends no episode is rarely worth a report.
 _REPORT_SECONDS = 0.05
-_CLOSE_SECONDS = 2.0
+_REACTION_SECONDS = 1.5
 # An actor that is lost this often within that time has a fault that no replacement will escape.
 _MOST_LOSSES, _LOSS_MEMORY_SECONDS = 5, 600.0
 _WATCH_SECONDS, _MOST_STOPPED_LOOKS = 1.0, 10
@@ -76,13 +77,18 @@ class LocalActors:
         if self._watchdog.is_alive():
             self._watchdog.join()
         for member in self._members:
-            member.connection.close()
             with contextlib.suppress(ProcessLookupError):
                 member.process.send_signal(signal.SIGUSR1)
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        for member in self._members:
-            member.end(deadline - time.monotonic())
-        self._board.close()
+        start = time.monotonic()
+        try:
+            for member in self._members:
+                closing = member.hangs_up(start + _REACTION_SECONDS - time.monotonic())
+                patience = CLOSE_SECONDS * self._job.config.num_envs if closing else 0
+                member.end(start + patience - time.monotonic())
+        finally:
+            for member in self._members:
+                member.end(0)
+            self._board.close()
 
     def _end_stopped_actors(self) -> None:
         """One may be holding a lock or half a message, for which the learner then waits."""
@@ -138,7 +144,17 @@ class _Member:
             )
         return False
 
+    def hangs_up(self, seconds: float) -> bool:
+        """Whether it does within that time, as it does before it closes its envs."""
+        if self.connection.closed:
+            return False
+        waiting = select.poll()
+        waiting.register(self.connection, select.POLLHUP)
+        return bool(waiting.poll(max(seconds, 0) * 1000))
+
     def end(self, grace: float) -> None:
+        if self.connection.closed:
+            return
         deadline = time.monotonic() + grace
         while self.process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.005)
@@ -172,6 +188,7 @@ def main(parent: int, socket: int, weights: int, replay: int | None = None) -> N
             os.set_inheritable(weights, False)
             actor = Actor(job, index, life, seed, buffer)
             stack.callback(actor.close)
+            stack.callback(connection.close)
             stack.callback(signal.signal, signal.SIGUSR1, signal.SIG_IGN)
             _serve(actor, Board(weights), connection)
         except Exception as error:

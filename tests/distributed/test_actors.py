@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -280,3 +281,25 @@ def test_a_reader_never_sees_half_of_two_versions(make):
     assert board.post(pack(policy, 7)), "a killed process still holds the lock"
     unpack(Board(os.dup(board.descriptor)).news(), other)
     torch.testing.assert_close(list(other.parameters()), list(policy.parameters()), rtol=0, atol=0)
+
+
+class SlowToClose(Counter):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.stepped = folder, False
+
+    def step(self, action):
+        self.stepped = True
+        return super().step(action)
+
+    def close(self):
+        if self.stepped:
+            time.sleep(1.5)
+            Path(self.folder, str(os.getpid())).touch()
+
+
+def test_an_actors_envs_get_the_time_that_they_need_to_close(tmp_path, monkeypatch):
+    monkeypatch.setattr("rlcore.distributed.local._REACTION_SECONDS", 1)
+    options = {"num_envs": 1, "steps": 200, "eval_env": Counter(), "quiet": True}
+    rlcore.train("ppo", SlowToClose, env_kwargs={"folder": str(tmp_path)}, actors=1, **options)
+    assert len(list(tmp_path.iterdir())) == 1
