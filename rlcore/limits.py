@@ -44,6 +44,11 @@ def usable_cores(root: Path = _ROOT) -> int:
     return min(limits)
 
 
+def own_cores() -> int:
+    """This process's share of the usable cores, among the ranks that torchrun started here."""
+    return max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE") or 1), 1)
+
+
 def available_memory(root: Path = _ROOT) -> float:
     """Bytes that can be used without swapping or passing a cgroup limit; infinite if unknown."""
     limits = [_figure(root / "proc/meminfo", "MemAvailable:", math.inf) * 1024]

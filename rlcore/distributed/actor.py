@@ -55,8 +55,8 @@ class Job:
         buffer: ReplayBuffer | None = None,
         warm_up_tags: dict[str, Any] | None = None,
     ) -> "Job":
-        plan = envs._plan_for_more()
-        if plan is None:
+        plan = envs.plan
+        if plan is None or plan.has_instances:
             raise ValueError("each actor builds its own envs, so env must be an id or a factory")
         if plan.workers is None:
             # The actor is already a process of its own.

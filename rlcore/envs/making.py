@@ -1,6 +1,9 @@
 """`make`: from whatever describes an env to a pool."""
 
+import collections
 import contextlib
+import math
+import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,7 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from rlcore import checks, limits, masks, seeding
+from rlcore import checks, fingerprints, limits, masks, seeding
 from rlcore.envs import compiling
 from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
@@ -34,7 +37,7 @@ def make(
     workers: int | None = None,
     native: bool | None = None,
     env_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
-    wrappers: Sequence[Wrapper] = (),
+    wrappers: Sequence[Wrapper | str] = (),
     info_keys: InfoKeys = (),
     step_timeout: float | None = None,
     restarts: int = 0,
@@ -50,7 +53,7 @@ def make(
             cores, or 0 for an instance.
         native: Whether to run the env's C++ twin. By default, whenever it behaves the same.
         env_kwargs: For `gymnasium.make` or the factory: one dict, or one per env.
-        wrappers: Functions from env to env, innermost first.
+        wrappers: Functions from env to env, or their names as "module:name", innermost first.
         info_keys: The info values to bring through: names of numbers, or a space for each name.
             The name "action_mask" needs no space.
         step_timeout: Seconds after which one env's step or reset counts as hung.
@@ -80,9 +83,7 @@ def make(
         return Pool(VectorEnvBackend(env, info), seeds, origin, info, None)
 
     recipes = _recipes(env, count, env_kwargs, wrappers)
-    origin = Origin(_name(recipes[0]))
-    if isinstance(env, str) and not wrappers and not isinstance(env_kwargs, list | tuple):
-        origin = Origin(origin.name, env, recipes[0].kwargs)
+    origin = Origin(_name(recipes[0]), env if isinstance(env, str) else None)
     return Plan(recipes, info, origin, workers, native, step_timeout, restarts).build(seeds)
 
 
@@ -107,22 +108,58 @@ class Plan:
     def supervised(self) -> bool:
         return self.step_timeout is not None or self.restarts > 0
 
-    def resized(self, count: int) -> "Plan":
-        """Envs that differ from one another are all kept, so that the pool is the same mix."""
-        alike = not self.attributes and all(r is self.recipes[0] for r in self.recipes)
-        return replace(self, recipes=self.recipes[:1] * count) if alike else self
+    @property
+    def has_one_recipe(self) -> bool:
+        return len(set(self._recipe_keys())) == 1
+
+    def in_miniature(self, size: int) -> tuple["Plan", int]:
+        """The same mix of envs in a pool of about `size`, and the fewest envs that make the mix."""
+        keys: list[tuple[Any, ...]] = [(key,) for key in self._recipe_keys()]
+        texts = {id(value): value for value in self.attributes.values()}
+        texts = {at: fingerprints.digest(value, identity=True) for at, value in texts.items()}
+        own: dict[int, dict[str, Any]] = collections.defaultdict(dict)
+        for (index, name), value in self.attributes.items():
+            own[index][name] = value
+            keys[index] += ((name, texts[id(value)]),)
+        kinds: dict[frozenset[Any], list[int]] = collections.defaultdict(list)
+        for index, key in enumerate(keys):
+            kinds[frozenset(key)].append(index)
+        common = math.gcd(*map(len, kinds.values()))
+        unit = [ids[0] for ids in kinds.values() for _ in range(len(ids) // common)]
+        chosen = unit * max(size // len(unit), 1)
+        attributes = {(at, n): v for at, i in enumerate(chosen) for n, v in own[i].items()}
+        recipes = [self.recipes[index] for index in chosen]
+        return replace(self, recipes=recipes, attributes=attributes), len(unit)
 
     def build(self, seed: seeding.Seed) -> Pool:
         seeds = seeding.env_seeds(seed, len(self.recipes))
         pool = Pool(self._backend(seeds[0]), seeds, self.origin, self.info, self)
-        for (index, name), value in self.attributes.items():
-            pool.set_attr(name, value, [index])
+        self.set_attributes(pool)
         return pool
+
+    def set_attributes(self, pool: Pool) -> None:
+        sharing = collections.defaultdict(list)
+        for (index, name), value in self.attributes.items():
+            sharing[name, id(value)].append(index)
+        for (name, _), ids in sharing.items():
+            pool.set_attr(name, self.attributes[ids[0], name], ids)
+
+    def _recipe_keys(self) -> list[Any]:
+        """For each env, a value that is equal where the recipes are."""
+        distinct = {id(recipe): recipe for recipe in self.recipes}
+        keys = {
+            at: (
+                getattr(recipe.source, "fingerprint", id(recipe.source)),
+                fingerprints.digest(recipe.kwargs, identity=True),
+            )
+            for at, recipe in distinct.items()
+        }
+        return [keys[id(recipe)] for recipe in self.recipes]
 
     def _backend(self, seed: int | None) -> Backend:
         workers = self.workers
         if workers is None:
-            workers = 0 if self.has_instances and not self.supervised else limits.usable_cores()
+            workers = 0 if self.has_instances and not self.supervised else limits.own_cores()
         workers = min(workers, len(self.recipes))
         if any(isinstance(recipe.source, CompiledEnv) for recipe in self.recipes):
             for name, given in {
@@ -163,7 +200,8 @@ def make_for_training(env: Any, num_envs: int | None, **options: Any) -> Pool:
         if pool._plan is None or (pool._plan.has_instances and not pool.workers):
             # Closing this pool would close the very envs that the next one is to step.
             pool._close.detach()
-    return make(env, num_envs, info_keys=[masks.KEY], **options)
+    options["info_keys"] = info_spaces(options.get("info_keys", ())) | info_spaces([masks.KEY])
+    return make(env, num_envs, **options)
 
 
 def _count(env: Any, num_envs: int | None, env_kwargs: Any) -> int:
@@ -181,22 +219,30 @@ def _count(env: Any, num_envs: int | None, env_kwargs: Any) -> int:
     return checks.integer("the number of envs", next(iter(counts.values()), 1))
 
 
-def _recipes(env: Any, count: int, env_kwargs: Any, wrappers: Sequence[Wrapper]) -> list[Recipe]:
-    if not isinstance(wrappers, list | tuple) or not all(map(callable, wrappers)):
-        raise TypeError(f"wrappers is {wrappers!r}, expected a list of functions from env to env")
+def _recipes(env: Any, count: int, env_kwargs: Any, wrappers: Any) -> list[Recipe]:
+    listed = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
+    functions = [_imported(each) if isinstance(each, str) else each for each in listed]
+    wrapping = checks.functions("wrappers", functions, "a list of functions from env to env")
 
     def recipe(source: Any, kwargs: Any) -> Recipe:
         if not isinstance(kwargs, Mapping | None):
             raise TypeError(f"env_kwargs is {kwargs!r}, expected a dict or one dict per env")
         if kwargs and isinstance(source, gymnasium.Env):
             raise ValueError("env_kwargs does not apply to an env that is already built")
-        return Recipe(source, dict(kwargs or {}), tuple(wrappers))
+        return Recipe(source, dict(kwargs or {}), wrapping)
 
     many_envs, many_kwargs = isinstance(env, list | tuple), isinstance(env_kwargs, list | tuple)
     sources = [source_of(each) for each in env] if many_envs else [source_of(env)] * count
     if not many_envs and not many_kwargs:
         return [recipe(sources[0], env_kwargs)] * count
     return list(map(recipe, sources, env_kwargs if many_kwargs else [env_kwargs] * count))
+
+
+def _imported(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"unknown wrapper {name!r}, expected module:name: {error}") from error
 
 
 def source_of(env: Any) -> Any:
@@ -223,6 +269,6 @@ def _name(recipe: Recipe) -> str:
 
 def name_of(env: Any) -> str:
     """What a preset for whatever `make` or `train` takes would be called."""
-    if isinstance(env, str):
-        return compiling.compile(env).type.id if env.endswith(compiling.SUFFIXES) else env
-    return env.name if isinstance(env, Pool) else _name(Recipe(env, {}, ()))
+    if isinstance(env, Pool):
+        return env.name
+    return _name(Recipe(source_of(env) if isinstance(env, str) else env, {}, ()))

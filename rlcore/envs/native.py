@@ -39,8 +39,10 @@ class NativeBackend(Backend):
         each = _BYTES_PER_ENV + kind.object_bytes + _COPIES_OF_OBS * kind.obs_bytes
         limits.require_memory(f"a pool of {len(recipes):,} envs", len(recipes) * each)
         self.format = step_format(self.spec, {})
-        time_limits = [r.kwargs.get("max_episode_steps", kind.time_limit) for r in recipes]
-        self.core = _core.NativePool(kind, time_limits, workers)
+        self.time_limits = [
+            int(recipe.kwargs.get("max_episode_steps", kind.time_limit)) for recipe in recipes
+        ]
+        self.core = _core.NativePool(kind, self.time_limits, workers)
         for keyword, name in keywords.items():
             values = [r.kwargs.get(keyword, kind.parameters[name]) for r in recipes]
             self.core.set_parameter(range(len(recipes)), self._parameters.index(name), values)

@@ -1,5 +1,6 @@
 """The one interface to a pool of envs."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -11,7 +12,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlcore import _core, checks, masks, seeding
-from rlcore.envs import access, action_masks, interpreter
+from rlcore.envs import access, action_masks, inspection, interpreter
 from rlcore.envs.backend import Backend
 from rlcore.envs.native import NativeBackend
 from rlcore.envs.step import Step, with_mask_space
@@ -26,12 +27,8 @@ Ids: TypeAlias = Sequence[int] | NDArray[Any] | None
 
 
 class Origin(NamedTuple):
-    """What a run records of its env."""
-
     name: str
     source: str | None = None
-    """The id or `module:factory` from which, with `kwargs`, `make` can build it again."""
-    kwargs: Mapping[str, Any] | None = None
 
 
 def _seed_globals(env: object, seed: int) -> None:
@@ -58,7 +55,12 @@ class Pool:
         self.workers = backend.workers
         self.name = origin.name
         """The env's id, or its factory's name."""
-        self._origin = origin
+        self.source = origin.source
+        """The id, module:factory or file that the env was given as, if it was given as text."""
+        self.attributes: dict[tuple[int, str], Any] = {}
+        """What has been set on each env, by its index and the attribute's name."""
+        self.revision = 0
+        """Counts the calls that set attributes."""
         self._open: tuple[Backend, _core.Stepper] | None = (
             backend,
             _core.Stepper(backend.core, backend.format),
@@ -66,8 +68,7 @@ class Pool:
         self._seed = seeds[0]
         self._unused_seeds = seeds
         self._info = with_mask_space(info, self.spec.action_space)
-        self._plan, self._belongs_to_run = plan, False
-        self._attributes: dict[tuple[int, str], Any] = {}
+        self._plan = plan
         self._collectors: weakref.WeakSet[Any] = weakref.WeakSet()
         self._close = weakref.finalize(self, backend.close)
 
@@ -121,7 +122,13 @@ class Pool:
     def call(self, name: str, /, *args: Any, ids: Ids = None, **kwargs: Any) -> list[Any]:
         """Call a method of each env, or of the outermost wrapper that has it."""
         access.require_no_bypass(name)
-        return self._apply(ids, access.call, name, args, kwargs)
+        if self.native:
+            return self._apply(ids, access.call, name, args, kwargs)
+        answers = self._apply(ids, inspection.call_noting_changes, name, args, kwargs)
+        for index, (_, changed) in zip(self._ids(ids), answers, strict=True):
+            self.attributes |= {(index, key): value for key, value in changed.items()}
+            self.revision += bool(changed)
+        return [result for result, _ in answers]
 
     def get_attr(self, name: str, ids: Ids = None) -> list[Any]:
         """An attribute of each env, or of the outermost wrapper that has it."""
@@ -131,9 +138,8 @@ class Pool:
         """Set an existing attribute of each env to the one value, which outlasts a restart."""
         backend, chosen = self._parts()[0], self._ids(ids)
         backend.core.exclusively(lambda: backend.set_attr(chosen, name, value))
-        self._attributes |= dict.fromkeys(
-            ((index, name) for index in chosen), access.detached(value)
-        )
+        self.attributes |= dict.fromkeys(((i, name) for i in chosen), access.detached(value))
+        self.revision += 1
 
     def render(self, ids: Ids = None) -> list[Any]:
         """What each env's `render` returns. Native envs give RGB arrays."""
@@ -143,6 +149,22 @@ class Pool:
     def restarts(self) -> int:
         """How many times a worker has been rebuilt."""
         return self._parts()[0].restarts
+
+    @property
+    def plan(self) -> "Plan | None":
+        """How to build such envs, with their attributes as they are now. None for a vector env."""
+        return self._plan and dataclasses.replace(self._plan, attributes=dict(self.attributes))
+
+    @functools.cached_property
+    def time_limit(self) -> int | None:
+        """The most steps in an episode, if every env declares that."""
+        backend = self._parts()[0]
+        if isinstance(backend, NativeBackend):
+            return max(backend.time_limits)
+        if self._plan is None:
+            return None
+        limits = self._apply(None, inspection.time_limit, "its limit")
+        return None if None in limits else max(limits)
 
     def close(self) -> None:
         """End the envs and their workers, without waiting for steps in flight. Safe to repeat."""
@@ -169,16 +191,6 @@ class Pool:
             for index, own in enumerate(self._unused_seeds):
                 self._apply([index], _seed_globals, own)
 
-    def _sibling(self, num_envs: int, seed: int | None) -> "Pool | None":
-        """Another pool of the same envs, or None if this one was given ready-made envs."""
-        plan = self._plan_for_more()
-        return None if plan is None else plan.resized(num_envs).build(seed)
-
-    def _plan_for_more(self) -> "Plan | None":
-        if self._plan is None or self._plan.has_instances:
-            return None
-        return dataclasses.replace(self._plan, attributes=dict(self._attributes))
-
     @functools.cached_property
     def _omits_a_mask(self) -> bool:
         """Whether the envs give an action mask outside their observation, and it does not travel.
@@ -194,6 +206,10 @@ class Pool:
         ):
             return False
         backend = self._parts()[0]
+        if not self.native:
+            # Before those steps can move any attribute that a run's record reads.
+            with contextlib.suppress(Error):
+                self._apply([0] if self._plan else None, inspection.as_built, "its record")
         shape = backend.core.exclusively(lambda: backend.probe_mask(self._unused_seeds))
         if shape not in (None, (count := int(self.spec.action_space.n),)):
             raise EnvError(

@@ -1,0 +1,57 @@
+"""The envs on which a run is evaluated."""
+
+from typing import Self
+
+from rlcore import fingerprints
+from rlcore.envs.pool import Pool
+
+NATIVE_EVAL_ENVS, PYTHON_EVAL_ENVS = 100, 10
+
+
+class EvaluationEnvs:
+    """A pool as it is given, or with `like`, more of another pool's envs in the same mix."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.unit = 1
+        """The first this many envs hold each kind in its share, as does each next as many."""
+        self.conditions = ""
+        """Changes whenever the envs do."""
+        self._followed, self._seed, self._revision = pool, 0, -1
+
+    @classmethod
+    def like(cls, envs: Pool, seed: int) -> Self | None:
+        """None if `envs` was given ready-made envs. The caller closes the result."""
+        if envs.plan is None or envs.plan.has_instances:
+            return None
+        plan, _ = envs.plan.in_miniature(NATIVE_EVAL_ENVS if envs.native else PYTHON_EVAL_ENVS)
+        more = cls(plan.build(seed))
+        more._followed, more._seed = envs, seed
+        return more
+
+    def refresh(self) -> None:
+        """Catch up with attributes that have been set since the last call."""
+        followed = self._followed
+        if followed.revision == self._revision:
+            return
+        if followed.plan is None:
+            self.unit = followed.num_envs
+        elif followed is self.pool:
+            self.unit = 1 if followed.plan.in_miniature(1)[1] == 1 else followed.num_envs
+        else:
+            size = NATIVE_EVAL_ENVS if followed.native else PYTHON_EVAL_ENVS
+            plan, self.unit = followed.plan.in_miniature(size)
+            present = self.pool.plan
+            assert present is not None
+            same_envs = list(map(id, plan.recipes)) == list(map(id, present.recipes))
+            if same_envs and present.attributes.keys() <= plan.attributes.keys():
+                plan.set_attributes(self.pool)
+            else:
+                self.pool.close()
+                self.pool = plan.build(self._seed)
+        self.conditions = fingerprints.digest(self.pool.attributes)
+        self._revision = followed.revision
+
+    def close(self) -> None:
+        if self._followed is not self.pool:
+            self.pool.close()

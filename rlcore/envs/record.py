@@ -1,0 +1,257 @@
+"""All that defines a pool's envs, as plain data that a run keeps."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from rlcore import fingerprints, plain
+from rlcore.envs import inspection
+from rlcore.envs.compiling import CompiledEnv
+from rlcore.envs.pool import Pool
+from rlcore.envs.recipe import Recipe
+from rlcore.errors import Error
+
+Texts = dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Attribute:
+    """One value that was set on some of a pool's envs."""
+
+    name: str
+    ids: list[int] | None
+    """None for every env."""
+    text: str
+    stored: list[Any]
+    """The value as JSON, or nothing if it has no such form."""
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvRecord:
+    name: str
+    source: str | None
+    """The id, module:factory or file that the env was given as, if it was given as text."""
+    options: dict[str, Any]
+    """Those of `make`'s keywords that JSON holds."""
+    num_envs: int | None
+    """Only if the envs differ from one another."""
+    arguments: Texts | None
+    """The factory, keywords and wrappers. None where an earlier format did not keep them."""
+    captured: Texts
+    """Hashes of the values that those functions close over."""
+    built: Texts
+    """What the envs themselves show, for where a name says too little, as a lambda's does."""
+    attributes: list[Attribute] | None
+    """Those set before the run began."""
+    last_attributes: list[Attribute] | None
+
+    @classmethod
+    def of(cls, envs: Pool) -> "EnvRecord":
+        attributes, plan = attributes_of(envs), envs.plan
+        arguments, captured, built, options = Texts(), Texts(), Texts(), dict[str, Any]()
+        recipes = plan.recipes if plan else []
+        alike = bool(plan and plan.has_one_recipe)
+        for index, recipe in enumerate(recipes[:1] if alike else recipes):
+            prefix = "" if alike else f"env {index}: "
+            for whole, own in zip((arguments, captured), _describe(recipe), strict=True):
+                whole |= {prefix + key: text for key, text in own.items()}
+        for index, own in enumerate(_as_built(envs, [0] if alike else None)):
+            prefix = "" if alike else f"env {index}: "
+            shown = own.keys() - {each.name for each in attributes}
+            built |= {prefix + key: own[key] for key in sorted(shown)}
+        if plan:
+            options = {name: getattr(plan, name) for name in ("native", "step_timeout", "restarts")}
+            options["info_keys"] = {key: plain.from_space(s) for key, s in plan.info.items()}
+            options["workers"] = plan.workers
+            with contextlib.suppress(TypeError):
+                kwargs = recipes[0].kwargs if alike else [each.kwargs for each in recipes]
+                options["env_kwargs"] = plain.from_value(kwargs)
+        else:
+            arguments["env"] = envs.name
+        count = None if alike and all(each.ids is None for each in attributes) else envs.num_envs
+        return cls(
+            envs.name, envs.source, options, count, arguments, captured, built, *[attributes] * 2
+        )
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "EnvRecord":
+        lists: dict[str, Any] = {
+            name: content[name] and [Attribute(**each) for each in content[name]]
+            for name in ("attributes", "last_attributes")
+        }
+        return cls(**content | lists)
+
+    def make_options(self, source: Any) -> dict[str, Any]:
+        """The keywords with which `make` builds these envs again from `source`, a recipe's."""
+        options = dict(self.options)
+        options["info_keys"] = {
+            k: plain.to_space(s) for k, s in options.get("info_keys", {}).items()
+        }
+        options["env_kwargs"] = plain.to_value(options.get("env_kwargs"))
+        if not fingerprints.same(_source_name(source), self.factory):
+            del options["env_kwargs"]
+        return options
+
+    @property
+    def factory(self) -> str:
+        """The id, or the name of the function or class, that makes the first env."""
+        arguments = self.arguments or {}
+        return arguments.get("env") or arguments.get("env 0: env") or self.name
+
+    @property
+    def registered_id(self) -> str | None:
+        """The id, if Gymnasium can make the env from that alone, with nothing imported."""
+        arguments = self.arguments or {}
+        sources = {text for key, text in arguments.items() if key.rpartition(" ")[2] == "env"}
+        ready_made = any(key.endswith("instance") for key in arguments)
+        known = len(sources) == 1 and self.factory in gymnasium.registry and not ready_made
+        return self.factory if known else None
+
+    @property
+    def wrappers(self) -> list[str]:
+        """Their names."""
+        keys = (key.removeprefix("env 0: ") for key in self.arguments or ())
+        texts = (self.arguments or {}).values()
+        return [text for key, text in zip(keys, texts, strict=True) if key.startswith("wrappers[")]
+
+    def differences(self, now: "EnvRecord") -> list[str]:
+        """How the envs that `now` describes differ from these, in words."""
+        if self.arguments is None or now.arguments is None:
+            return []
+        nameless = any(mark in self.factory for mark in ("<", "(")) or "instance" in self.arguments
+        # The command line cannot name a lambda, so there the envs are judged as they are built.
+        stands_in = nameless and now.source is not None and self.source is None
+        found = [] if stands_in else list(_differing(self.arguments, now.arguments))
+        if not found:
+            found += _differing(self.captured, now.captured, shared_only=True)
+        if stands_in or (not found and self._name_says_little):
+            found += _differing(self.built, now.built, shared_only=True)
+        if self.attributes is not None:
+            first, last = _by_name(self.attributes), _by_name(self.last_attributes)
+            given = _by_name(now.attributes)
+            moved = {name: text for name, text in given.items() if text != last.get(name)}
+            found += _differing({name: first[name] for name in moved if name in first}, moved)
+        return found
+
+    @property
+    def settings(self) -> Texts:
+        """What tells these envs from others of the same name."""
+        given = {k: v for k, v in (self.arguments or {}).items() if k not in ("env", "instance")}
+        texts = given | self.captured | (self.built if self._name_says_little else {})
+        first, last = _by_name(self.attributes), _by_name(self.last_attributes)
+        texts |= first | {
+            f"last {name}": last[name] for name in last if last[name] != first.get(name)
+        }
+        return texts
+
+    @property
+    def _name_says_little(self) -> bool:
+        names = (self.arguments or {}).items()
+        return "workers" not in self.options or any(
+            k.endswith("instance") or v == "<lambda>" for k, v in names
+        )
+
+
+def attributes_of(envs: Pool) -> list[Attribute]:
+    texts: dict[int, str] = {}
+    groups: dict[tuple[str, str], tuple[Any, list[int]]] = {}
+    for (index, name), value in envs.attributes.items():
+        if id(value) not in texts:
+            texts[id(value)] = fingerprints.shown(value)
+        groups.setdefault((name, texts[id(value)]), (value, []))[1].append(index)
+    found = []
+    for (name, text), (value, ids) in groups.items():
+        stored = []
+        with contextlib.suppress(TypeError):
+            stored.append(plain.from_value(value))
+        found.append(
+            Attribute(name, sorted(ids) if len(ids) < envs.num_envs else None, text, stored)
+        )
+    return found
+
+
+def set_again(envs: Pool, attributes: list[Attribute]) -> list[str]:
+    """Set those that the pool does not have yet, and name those whose value was not kept."""
+    present = {name for _, name in envs.attributes}
+    wanted = [each for each in attributes if each.name not in present]
+    for each in wanted:
+        if each.stored:
+            envs.set_attr(each.name, plain.to_value(each.stored[0]), each.ids)
+    return sorted({each.name for each in wanted if not each.stored})
+
+
+def _source_name(source: Any) -> str:
+    if isinstance(source, CompiledEnv):
+        return source.type.id
+    if isinstance(source, gymnasium.Env):
+        source = source.unwrapped.spec or type(source.unwrapped)
+    return source.id if isinstance(source, EnvSpec) else fingerprints.name_of(source)
+
+
+def _describe(recipe: Recipe) -> tuple[Texts, Texts]:
+    """The recipe's arguments, and what its functions close over."""
+    source, captured = recipe.source, Texts()
+    arguments = {"env": _source_name(source)}
+    arguments |= {f"env_kwargs[{k!r}]": fingerprints.shown(v) for k, v in recipe.kwargs.items()}
+    functions = {f"wrappers[{at}]": wrapper for at, wrapper in enumerate(recipe.wrappers)}
+    arguments |= {key: fingerprints.name_of(wrapper) for key, wrapper in functions.items()}
+    if isinstance(source, gymnasium.Env):
+        arguments["instance"] = "given"
+    elif isinstance(source, EnvSpec):
+        registered = source.kwargs, source.max_episode_steps
+        captured["the keywords that env is registered with"] = fingerprints.digest(registered)
+    elif not isinstance(source, CompiledEnv):
+        functions["env"] = source
+    for key, function in functions.items():
+        captured |= {f"{key}'s {k}": v for k, v in fingerprints.captured(function).items()}
+    return arguments, captured
+
+
+def _as_built(envs: Pool, ids: list[int] | None) -> list[Texts]:
+    if not (envs.native and envs.plan):
+        # The envs inside some vector envs cannot be reached.
+        with contextlib.suppress(Error):
+            return envs._apply(ids, inspection.as_built, "its record")
+        return []
+    return [
+        {"env": envs.name, "wrappers": "none"}
+        | inspection.arguments({"max_episode_steps": envs.time_limit} | recipe.kwargs, envs.name)
+        for recipe in envs.plan.recipes[: len(ids) if ids else None]
+    ]
+
+
+def _by_name(attributes: list[Attribute] | None) -> Texts:
+    groups = collections.defaultdict(list)
+    for each in attributes or ():
+        groups[f"the attribute {each.name!r}"].append(each)
+    return {
+        name: fingerprints.digest({(e.text, *e.ids) for e in own if e.ids})
+        if own[0].ids
+        else own[0].text
+        for name, own in groups.items()
+    }
+
+
+def _differing(saved: Texts, now: Texts, shared_only: bool = False) -> Iterator[str]:
+    for key in saved | now:
+        if (shared_only and not (key in saved and key in now)) or fingerprints.same(
+            saved.get(key), now.get(key)
+        ):
+            continue
+        yield difference(key, now.get(key), saved.get(key))
+
+
+def difference(name: str, now: str | None, saved: str | None) -> str:
+    """A sentence on how a value differs from the run's. Hashes would tell the reader nothing."""
+    if now is None:
+        return f"{name} is not given, but the run has {'one' if '#' in str(saved) else saved}"
+    if saved is None:
+        return f"{name} is {'given' if '#' in now else now}, but the run has none"
+    if now.startswith("#") or saved.startswith("#"):
+        return f"{name} is not what the run has"
+    return f"{name} is {now}, but the run has {saved}"
