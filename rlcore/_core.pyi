@@ -245,6 +245,7 @@ class BufferPort:
 
 class Collector:
     in_step_with_pool: bool
+    envs_report: bool
     def __init__(
         self,
         envs: Stepper,

@@ -102,7 +102,7 @@ class Collector:
             overlap,
             backend.reports_episodes,
         )
-        self._sound = False
+        self._sound, self._failed = False, False
         self._next_extra_episode = 0
         envs._collectors.add(self)
 
@@ -123,8 +123,9 @@ class Collector:
     def reset(self, *, seed: seeding.Seed = None) -> None:
         """Start new episodes. Open ones are stored as truncated."""
         core = self._loop()
+        self._failed = True
         core.adopt(self.envs.reset(seed=seed).ids)
-        self._sound = True
+        self._sound, self._failed = True, False
 
     def collect(
         self,
@@ -174,33 +175,58 @@ class Collector:
         )
         return rollout
 
-    def episodes(self, count: int) -> list[Batch]:
-        """Whole episodes, with the fields of a rollout. Envs in mid-episode are reset first."""
+    def episodes(self, count: int, *, max_length: int | None = None) -> list[Batch]:
+        """Whole episodes, with the fields of a rollout. Envs in mid-episode are reset first.
+
+        With `max_length`, an env stops after that many steps for each episode of its share, and
+        the episode that it was in is returned as truncated.
+        """
         quotas = self._quotas(count)
         core = self._ready()
         core.drain()
         if len(running := core.mid_episode()):
             core.adopt(self.envs.reset(running if self._subsets else None).ids)
-        envs, fields = self._record(episodes=quotas, heed_reports=False, tape_rows=0)
+        most = max_length and checks.integer("max_length", max_length) * max(quotas)
+        envs, fields = self._record(
+            episodes=quotas, steps_per_env=most, heed_reports=False, tape_rows=0
+        )
         steps = Recorded(fields)
         starts = np.flatnonzero(steps.first)
         episodes = []
         for start, end in zip(starts, [*starts[1:], len(steps)], strict=True):
             last = end - 1
-            ended = steps.terminated[last] or steps.truncated[last]
-            if ended and not steps.restarted[last] and quotas[envs[last]] > 0:
+            steps.truncated[last] |= not steps.terminated[last]
+            if not steps.restarted[last] and quotas[envs[last]] > 0:
                 quotas[envs[last]] -= 1
                 episodes.append(steps[start:end])
         return episodes
 
+    def play(self, quotas: Sequence[int], max_steps: int) -> tuple[Stats, NDArray[np.int64]]:
+        """Finish each env's quota of episodes within `max_steps`. Also gives each episode's env."""
+        envs = self._run(False, episodes=list(quotas), steps_per_env=max_steps)["envs"]
+        assert self.stats is not None
+        return self.stats, envs
+
+    def open_episodes(self) -> tuple[NDArray[np.float64], NDArray[np.int64], dict[str, Any]]:
+        """The return, length and latest info of the episode that each env is in."""
+        step, returns, lengths = self._loop().snapshot()
+        return returns, lengths, step.info
+
+    @property
+    def envs_report(self) -> bool:
+        """Whether the envs are known to report their own episodes, in info["episode"]."""
+        return self._loop().envs_report
+
     def state_dict(self) -> dict[str, Any]:
         """Where the envs are, as plain values and arrays, without the policy or the buffer."""
-        core = self._ready()
-        core.drain()
+        # After a failure the envs are left alone, since they may be hung or gone.
+        core = self._loop() if self._failed else self._ready()
+        if not self._failed:
+            core.drain()
         step, returns, lengths = core.snapshot()
         return {
-            "envs": self.envs._parts()[0].snapshot(),
-            "attributes": [[*place, value] for place, value in self.envs._attributes.items()],
+            "envs": None if self._failed else self.envs._parts()[0].snapshot(),
+            "attributes": [[*place, value] for place, value in self.envs.attributes.items()],
             "step": {name: getattr(step, name) for name in _STEP_FIELDS},
             "returns": returns,
             "lengths": lengths,
@@ -289,9 +315,9 @@ class Collector:
             core.fill_from_final_info(
                 [pair for name, pair in self._successor_fields.items() if name not in (tags or ())]
             )
-        self._sound = False
+        self._sound, self._failed = False, True
         result = core.run(actor, isinstance(actor, Actor), constants, **limits)
-        self._sound = True
+        self._sound, self._failed = True, False
         self.stats = Stats(
             result["steps"],
             result["returns"],

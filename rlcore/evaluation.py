@@ -1,22 +1,37 @@
 """Scores a policy on fresh episodes."""
 
+import dataclasses
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from rlcore import checks
 from rlcore.acting import PolicyLike
 from rlcore.collector import Collector, Stats
 from rlcore.envs import Pool
 from rlcore.errors import Error
+from rlcore.nest import map_leaves, take
 
-SCORE_EPISODES = 100
-"""Those that a run's score is the mean of."""
-NATIVE_EVAL_ENVS, PYTHON_EVAL_ENVS = 100, 10
 LONGEST_EPISODE = 200_000
+"""A time limit beyond this counts as none."""
+CUT_LENGTH = 5000
+"""Where an episode is cut if nothing shows that the env's episodes are longer."""
+CUT_NOTICE = (
+    "%d of %d episodes of evaluation had not ended after %s steps. They were cut there, and count "
+    "with their return so far; eval_max_length sets that length"
+)
+
+_STEPS_BETWEEN_REPORTS = 500
+# Each round has at most this many times the episodes so far, whose lengths are all that is known.
+_GROWTH = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Evaluation(Stats):
+    cut: int = 0
+    """How many of the episodes had not ended, and count with their return so far."""
+
     @property
     def mean(self) -> float:
         return float(self.returns.mean())
@@ -26,6 +41,15 @@ class Evaluation(Stats):
         """Of the mean; 0 for a single episode."""
         count = len(self.returns)
         return float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else 0.0
+
+    @classmethod
+    def of(cls, parts: Sequence[Stats]) -> "Evaluation":
+        """The episodes of all the parts."""
+        returns, lengths, info = map_leaves(
+            lambda *arrays: np.concatenate(arrays), *((p.returns, p.lengths, p.info) for p in parts)
+        )
+        steps, seconds = sum(p.steps for p in parts), sum(p.policy_seconds for p in parts)
+        return cls(steps, returns, lengths, info, seconds, sum(getattr(p, "cut", 0) for p in parts))
 
 
 def evaluate(
@@ -42,19 +66,97 @@ def evaluate(
     `max_length` steps, since they may never end.
     """
     max_length = checks.integer("max_length", max_length)
+    episodes = checks.integer("episodes", episodes)
+    with _collector(policy, envs, seed) as collector:
+        # Spread over the whole pool, whose first envs may be unlike its last.
+        quotas = np.diff(-(-np.arange(envs.num_envs + 1) * episodes // envs.num_envs)).tolist()
+        stats, _ = collector.play(quotas, max_length * max(quotas))
+    if len(stats.returns) < episodes:
+        raise Error(
+            f"an episode had not ended after max_length={max_length:,} steps; give the env a time "
+            "limit with gymnasium.wrappers.TimeLimit"
+        )
+    return Evaluation(**vars(stats))
+
+
+def cut_length(envs: Pool, longest_seen: int = 0) -> int:
+    """The length at which to give up on an episode, given the longest that has been seen to end."""
+    doublings = math.ceil(math.log2(max(2 * longest_seen / CUT_LENGTH, 1)))
+    return max(int(CUT_LENGTH * 2**doublings), _time_limit(envs) or 0)
+
+
+def evaluate_within(
+    policy: PolicyLike,
+    envs: Pool,
+    episodes: int,
+    *,
+    max_length: int,
+    budget: float = math.inf,
+    unit: int = 1,
+    seed: int | None = None,
+    progress: Callable[[int], object] = int,
+) -> Evaluation:
+    """Up to `episodes` episodes in about `budget` steps, each cut at `max_length`.
+
+    They are played in rounds, each settled in advance and played out, so that short episodes
+    cannot crowd out long ones. Their number is a multiple of `unit`, and at least two if that many
+    are asked for. `progress` is told how many steps there have been.
+    """
+    limit, parts, steps = _time_limit(envs), list[Evaluation](), 0
+    surely_end = limit is not None and limit <= max_length
+    length = float(min(limit or max_length, max_length))
+    wanted, least = (math.ceil(count / unit) * unit for count in (episodes, min(episodes, 2)))
+    with _collector(policy, envs, seed) as collector:
+        while True:
+            played = sum(len(part.returns) for part in parts)
+            count = min(wanted - played, (budget - steps) / length)
+            if played and budget < math.inf:
+                count = min(count, _GROWTH * played)
+            if (count := max(int(count) // unit * unit, least - played)) <= 0:
+                return dataclasses.replace(Evaluation.of(parts), steps=steps)
+            each, extra = divmod(count if surely_end else min(count, envs.num_envs), envs.num_envs)
+            quotas, reported = each + (np.arange(envs.num_envs) < extra), collector.envs_report
+            if parts and (parts[-1].cut or envs.plan is None):
+                collector.reset()
+            part = _round(collector, quotas, max_length, lambda n, at=steps: progress(at + n))  # type: ignore[misc]
+            parts, steps = [*parts, part], steps + part.steps
+            if collector.envs_report != reported:
+                # What has been counted so far includes mere parts of episodes, such as lives.
+                parts = []
+                collector.reset(seed=seed)
+                continue
+            length = max(steps / sum(len(part.returns) for part in parts), 1)
+
+
+def _round(
+    collector: Collector, quotas: np.ndarray, max_length: int, progress: Callable[[int], object]
+) -> Evaluation:
+    parts, left, most = list[Stats](), quotas, max_length * int(quotas.max())
+    for start in range(0, most, _STEPS_BETWEEN_REPORTS):
+        stats, envs = collector.play(left.tolist(), min(_STEPS_BETWEEN_REPORTS, most - start))
+        parts.append(stats)
+        left = left - np.bincount(envs, minlength=len(left))
+        progress(sum(part.steps for part in parts))
+        if not left.any():
+            return Evaluation.of(parts)
+    returns, lengths, info = take(collector.open_episodes(), left > 0)
+    return Evaluation.of([*parts, Evaluation(0, returns, lengths, info, 0.0, len(returns))])
+
+
+def _time_limit(envs: Pool) -> int | None:
+    return envs.time_limit if (envs.time_limit or math.inf) <= LONGEST_EPISODE else None
+
+
+def _collector(policy: PolicyLike, envs: Pool, seed: int | None) -> Collector:
     if isinstance(envs, Pool) and envs._collectors:
         raise Error(
             "a collector is using this pool, and evaluating would cut its episodes short; "
             "make another pool to evaluate on, or close the collector"
         )
-    with Collector(policy, envs, explore=False, seed=seed) as collector:
+    collector = Collector(policy, envs, explore=False, seed=seed)
+    try:
         collector.reset(seed=seed)
-        quotas = collector._quotas(episodes)
-        collector._run(False, episodes=quotas, steps_per_env=max_length * max(quotas))
-    assert collector.stats is not None
-    if len(collector.stats.returns) < episodes:
-        raise Error(
-            f"an episode had not ended after max_length={max_length:,} steps; give the env a time "
-            "limit with gymnasium.wrappers.TimeLimit"
-        )
-    return Evaluation(**vars(collector.stats))
+    except BaseException:
+        collector.close()
+        raise
+    return collector

@@ -43,9 +43,11 @@ class Config:
     gamma: float = 0.99
     """The discount."""
     eval_every: int | None = None
-    """Steps between evaluations, or 0 for none. By default the gap grows from 2,000 to 50,000."""
-    eval_episodes: int = 20
-    """Episodes in each of those evaluations."""
+    """Steps between evaluations, or 0 for none. By default, as often as their budget allows."""
+    eval_episodes: int | None = None
+    """Episodes in each evaluation. By default 20, or fewer if they are long."""
+    eval_max_length: int | None = None
+    """Steps after which evaluation cuts an episode. By default, well past the longest known."""
     capture: bool = False
     """On CUDA, run each update as one CUDA graph."""
     bf16: bool = False
@@ -61,13 +63,16 @@ class Config:
         checks.fields(self, _sizes, "hidden", "categories")
         checks.one_of("channels", self.channels, get_args(Channels))
         checks.one_of("activation", self.activation, get_args(Activation))
-        checks.fields(self, checks.integer, "num_envs", "horizon", "batch_size", "eval_episodes")
+        checks.fields(self, checks.integer, "num_envs", "horizon", "batch_size")
         checks.fields(self, checks.positive, "lr", "max_grad_norm", "pixel_scale")
         checks.fields(self, checks.fraction, "gamma")
         checks.fields(self, checks.flag, "normalize_obs", "capture", "bf16")
         checks.fields(self, checks.count, "lr_steps")
         if self.eval_every is not None:
             checks.fields(self, checks.count, "eval_every")
+        for name in ("eval_episodes", "eval_max_length"):
+            if getattr(self, name) is not None:
+                checks.fields(self, checks.integer, name)
 
 
 @dataclass(frozen=True, kw_only=True)

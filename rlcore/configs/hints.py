@@ -1,6 +1,6 @@
 """What rlcore calls the settings that other libraries name differently."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 _EQUIVALENTS = {
     "steps": "total_timesteps timesteps total_steps num_timesteps max_steps",
@@ -45,16 +45,16 @@ _OTHER_UNITS = {
 }
 
 
-def hint(name: str, settings: Collection[str]) -> str | None:
+def hint(name: str, settings: Collection[str], spell: Callable[[str], str] = repr) -> str | None:
     """What to write in place of `name`, for a learner that has these settings."""
     if name == "alpha" and "priority_exponent" in settings:
         return (
-            "for the weight of entropy it is 'initial_temperature', "
-            "and for prioritized replay 'priority_exponent'"
+            f"for the weight of entropy it is {spell('initial_temperature')}, "
+            f"and for prioritized replay {spell('priority_exponent')}"
         )
     available = {*settings, *_ARGUMENTS_OF_TRAIN}
     found = [
-        f"{ours!r}" + (f" ({_OTHER_UNITS[ours]})" if ours in _OTHER_UNITS else "")
+        spell(ours) + (f" ({_OTHER_UNITS[ours]})" if ours in _OTHER_UNITS else "")
         for ours, theirs in _EQUIVALENTS.items()
         if name in theirs.split() and ours in available
     ]

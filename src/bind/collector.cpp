@@ -238,6 +238,7 @@ class CollectorPort {
     }
     const Tally::Finished& finished = collector_.tally().finished();
     result["policy_seconds"] = collector_.seconds_acting();
+    result["envs"] = to_array<int64_t>(finished.envs, NPY_INT64);
     result["returns"] = to_array<double>(finished.returns, NPY_FLOAT64);
     result["lengths"] = to_array<int64_t>(finished.lengths, NPY_INT64);
     result["info"] = format_.info().build([&](const Leaf& leaf, size_t index) {
@@ -271,6 +272,8 @@ void bind_collector(py::module_& module) {
       .def_property_readonly(
           "in_step_with_pool",
           [](CollectorPort& port) { return port.collector().in_step_with_pool(); })
+      .def_property_readonly(
+          "envs_report", [](CollectorPort& port) { return port.collector().tally().envs_report(); })
       .def("drain", [](CollectorPort& port) { port.collector().drain(); })
       .def("fill_from_final_info",
            [](CollectorPort& port, Collector::SuccessorFields fields) {

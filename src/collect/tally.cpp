@@ -26,16 +26,20 @@ void Tally::begin(std::vector<int64_t> quotas, bool heed_reports) {
   quotas_ = std::move(quotas);
   heed_reports_ = heed_reports;
   forget();
+  std::ranges::fill(counted_, 0);
 }
 
 void Tally::forget() {
   finished_ = {{}, {}, {}, std::vector<std::vector<std::byte>>(finished_.final_info.size())};
-  std::ranges::fill(counted_, 0);
 }
 
 void Tally::count(int64_t env, ReportedEpisode episode, Columns final_info) {
   if (!wants(env)) return;
   ++counted_[env];
+  list(env, episode, final_info);
+}
+
+void Tally::list(int64_t env, ReportedEpisode episode, Columns final_info) {
   finished_.envs.push_back(env);
   finished_.returns.push_back(episode.total_reward);
   finished_.lengths.push_back(episode.length);
@@ -74,10 +78,14 @@ void Tally::record(Ids ids, const Results& results) {
     if (reported.length > 0 && !envs_report_) {
       envs_report_ = true;
       // What was counted so far turns out to have been parts of episodes, such as lives.
-      if (heed_reports_) forget();
+      forget();
+      if (heed_reports_) std::ranges::fill(counted_, 0);
     }
     if (envs_report_ && heed_reports_) {
       count_reported(env, results);
+    } else if (envs_report_) {
+      if (reported.length > 0 && wants(env)) list(env, reported, results.final_info());
+      counted_[env] += results.first()[env];
     } else if (results.first()[env]) {
       count(env, running_[env], results.final_info());
     }
