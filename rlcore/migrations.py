@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rlcore import files
+from rlcore import files, fingerprints
 
 VERSION = 2
 """Of run records, checkpoints and policies."""
@@ -25,6 +25,43 @@ def _config_1(content: Content) -> Content:
     return content
 
 
+def _record_1(content: Content) -> Content:
+    """Version 1 kept an env's keywords only if text could build it, and no attributes."""
+    source, kwargs = content.pop("env_source"), content["env_kwargs"]
+    arguments = {f"env_kwargs[{key!r}]": fingerprints.shown(kwargs[key]) for key in kwargs}
+    named = content["env"] != "a dataset"
+    content["env_details"] = named and {
+        "source": source,
+        "options": {},
+        "num_envs": None,
+        "arguments": {"env": content["env"], **arguments} if source else None,
+        "captured": {},
+        "built": {},
+        "attributes": None,
+        "last_attributes": None,
+    }
+    steps = content.pop("dataset_steps", None)
+    content["inputs"] = {} if steps is None else {"the dataset's length": str(steps)}
+    return _config_1(content) | {"inputs_complete": False}
+
+
+def _policy_1(content: Content) -> Content:
+    """Its score was not kept, so it is scored again before anything replaces it."""
+    return _config_1(content) | {"evaluation": {"score": None, "conditions": None}}
+
+
+def _checkpoint_1(content: Content) -> Content:
+    """It has no number to tell it from a copy by, and so is never removed."""
+    for state in content["stages"].values():
+        keys = state.keys() if isinstance(state, dict) else set()
+        if keys >= {"due", "scored_at", "best", "weights"}:
+            state["scoring"] = None, None
+        if keys >= {"returns", "records"}:
+            state["returns"] = [(total, 1) for total in state["returns"]]
+            state.setdefault("exploration", {})
+    return content | {"number": None, "replaces": {}}
+
+
 _STEPS: dict[int, dict[str, Callable[[Content], Content]]] = {
-    1: {"record": _config_1, "checkpoint": lambda content: content, "policy": _config_1}
+    1: {"record": _record_1, "checkpoint": _checkpoint_1, "policy": _policy_1}
 }
