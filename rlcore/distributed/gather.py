@@ -91,8 +91,7 @@ class Gather:
         ctx.env_steps += steps
         if not warming:
             stats = merged([chunk.stats for chunk in chunks]) if chunks else _NOTHING
-            ctx.stats = dataclasses.replace(stats, steps=steps)
-            ctx.episodes += len(stats.returns)
+            ctx.count_episodes(dataclasses.replace(stats, steps=steps))
         if versions := [chunk.version for chunk in chunks if chunk.version >= 0]:
             self._lag = learner.updates - sum(versions) / len(versions)
         ctx.exploration["lag"] = self._lag

@@ -3,12 +3,13 @@
 from rlcore.loop.collecting import Collect, Explore, Fetch, Roll, WarmUp
 from rlcore.loop.context import Context, OfflineContext, OnlineContext, per_iteration
 from rlcore.loop.engine import Stage, run
-from rlcore.loop.evaluating import Evaluate, Validate
+from rlcore.loop.evaluating import Evaluate
 from rlcore.loop.learning import AnnealLearningRate, Learn, Pretrain
 from rlcore.loop.logging import Log
 from rlcore.loop.metrics import Accuracy, MeanSquaredError, Metric
 from rlcore.loop.saving import Checkpoint, SavePolicy
 from rlcore.loop.stopping import StopAtEpochs, StopAtScore, StopAtSteps, StopAtTime
+from rlcore.loop.validating import Validate
 
 __all__ = [
     "Accuracy",

@@ -1,5 +1,6 @@
 """The stages that bring in data."""
 
+import contextlib
 import itertools
 import logging
 import time
@@ -9,14 +10,34 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rlcore import checkpoint, checks, ranks, seeding
+from rlcore import checks, ranks, seeding
 from rlcore.batch import Batch
+from rlcore.checkpoints import serialization
 from rlcore.collector import Collector
+from rlcore.loop import signals
 from rlcore.loop.context import OfflineContext, OnlineContext
+from rlcore.loop.together import failing_together
 from rlcore.policies import EpsilonGreedyPolicy
 from rlcore.replay.buffer import ReplayBuffer, Tags
 
 _log = logging.getLogger("rlcore")
+
+
+def _stepping(collector: Collector, ctx: OnlineContext) -> contextlib.AbstractContextManager[None]:
+    """Native envs do not hang, and resume exactly only if their iteration is completed."""
+    if collector.envs.native and ranks.count() == 1:
+        return contextlib.nullcontext()
+    return _abandonable(collector, ctx)
+
+
+@contextlib.contextmanager
+def _abandonable(collector: Collector, ctx: OnlineContext) -> Iterator[None]:
+    with failing_together(ctx):
+        if collector.envs.native:
+            yield
+        else:
+            with signals.current().abandonable(at_once=False):
+                yield
 
 
 @dataclass
@@ -47,11 +68,12 @@ class WarmUp:
         if self._done:
             return
         start = time.perf_counter()
-        if self.process is None:
-            amount = {"steps": self.steps, "episodes": self.episodes}
-            steps = self.collector.collect(**amount, random=self.random, tags=self.tags).steps
-        else:
-            steps = self._collect_and_process(self.process)
+        with _stepping(self.collector, ctx):
+            if self.process is None:
+                amount = {"steps": self.steps, "episodes": self.episodes}
+                steps = self.collector.collect(**amount, random=self.random, tags=self.tags).steps
+            else:
+                steps = self._collect_and_process(self.process)
         ctx.env_steps += steps * ranks.count()
         ctx.seconds_in["envs"] += time.perf_counter() - start
         self._done = True
@@ -114,7 +136,7 @@ class _Collecting:
     def state_dict(self) -> dict[str, Any]:
         state, buffer = self.collector.state_dict(), self.collector.buffer
         attributes = state["attributes"]
-        state["attributes"] = [each for each in attributes if checkpoint.can_hold(each)]
+        state["attributes"] = [each for each in attributes if serialization.can_hold(each)]
         if lost := {each[1] for each in attributes} - {each[1] for each in state["attributes"]}:
             _log.warning(
                 "a checkpoint cannot hold the env attribute %r; set it again on resuming",
@@ -123,7 +145,7 @@ class _Collecting:
         # Stored, so that a run resumed again later does not play the same episodes once more.
         return {
             "collector": state,
-            "buffer": None if buffer is None else checkpoint.Contents(buffer),
+            "buffer": None if buffer is None else serialization.Contents(buffer),
             "seed": seeding.derive(self.collector.envs._seed, f"resumed at {self._steps}"),
         }
 
@@ -134,14 +156,16 @@ class _Collecting:
             _log.warning(
                 "%s cannot be restored: "
                 "open episodes were truncated, and the envs have fresh seeds",
-                "envs of another build" if self.collector.envs.native else "Python envs",
+                "envs that failed, or are of another build,"
+                if self.collector.envs.native
+                else "Python envs",
             )
 
     def _count(self, ctx: OnlineContext, start: float) -> None:
-        ctx.stats = stats = self.collector.stats
+        stats = self.collector.stats
         assert stats is not None
         ctx.env_steps = self._steps = ctx.env_steps + stats.steps * ranks.count()
-        ctx.episodes += len(stats.returns)
+        ctx.count_episodes(stats)
         ctx.seconds_in["policy"] += stats.policy_seconds
         ctx.seconds_in["envs"] += time.perf_counter() - start - stats.policy_seconds
 
@@ -155,7 +179,8 @@ class Collect(_Collecting):
 
     def __call__(self, ctx: OnlineContext) -> None:
         start = time.perf_counter()
-        self.collector.collect(steps=self.steps, tags=self.tags)
+        with _stepping(self.collector, ctx):
+            self.collector.collect(steps=self.steps, tags=self.tags)
         self._count(ctx, start)
 
 
@@ -167,7 +192,8 @@ class Roll(_Collecting):
 
     def __call__(self, ctx: OnlineContext) -> None:
         start = time.perf_counter()
-        ctx.batch = self.collector.rollout(self.horizon)
+        with _stepping(self.collector, ctx):
+            ctx.batch = self.collector.rollout(self.horizon)
         self._count(ctx, start)
 
 

@@ -26,6 +26,8 @@ class Context:
         default_factory=lambda: {"envs": 0, "policy": 0, "learner": 0}
     )
     """The time in envs includes storing their steps, or fetching a dataset's."""
+    evaluation_steps: int = 0
+    """Taken in evaluations, and so not among `steps`."""
     last_evaluation: Evaluation | None = None
     best_evaluation: Evaluation | None = None
     finished: bool = False
@@ -37,9 +39,11 @@ class Context:
     evaluation: Evaluation | None = per_iteration()
     scores: dict[str, float] = per_iteration(dict)
     """Numbers for the log, by name."""
-    improved: bool = per_iteration(bool)
-    """The model has just scored its best so far."""
     checkpointing: bool = per_iteration(bool)
+    updating: bool = per_iteration(bool)
+    """An update is under way, so the learner is in no state to be saved."""
+    failed_together: bool = per_iteration(bool)
+    """Every rank knows of the exception that is being raised."""
 
     @property
     def steps(self) -> int:
@@ -74,6 +78,7 @@ class Context:
 class OnlineContext(Context):
     env_steps: int = 0
     episodes: int = 0
+    longest_episode: int = 0
 
     stats: Stats | None = per_iteration()
     """Of what was collected."""
@@ -82,6 +87,13 @@ class OnlineContext(Context):
     @property
     def steps(self) -> int:
         return self.env_steps
+
+    def count_episodes(self, stats: Stats) -> None:
+        """Make these the iteration's statistics."""
+        self.stats = stats
+        if count := len(stats.lengths):
+            self.episodes += count
+            self.longest_episode = max(self.longest_episode, int(stats.lengths.max()))
 
 
 @dataclass

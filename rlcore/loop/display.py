@@ -12,7 +12,7 @@ from rich.text import Text
 
 Record: TypeAlias = dict[str, float]
 
-_PLAIN_LINE_SECONDS = 5.0
+_LIVE_SECONDS, _PLAIN_LINE_SECONDS = 0.5, 5.0
 
 
 class Display:
@@ -21,7 +21,7 @@ class Display:
     def __init__(self, steps: int | None, quiet: bool) -> None:
         self._console = Console(stderr=True, quiet=quiet)
         self._steps, self._scores, self._next_line = steps, Record(), 0.0
-        self._live = None
+        self._live, self._row, self._shown_at = None, Table.grid(), time.monotonic()
         if not quiet and self._console.is_interactive:
             # Redrawn on request: a drawing thread would keep taking the interpreter from the run.
             self._live = Live(
@@ -49,14 +49,29 @@ class Display:
             for part in ("envs", "policy", "learner")
         )
         speed = f"{record['steps'] / seconds:,.0f} steps/s  {shares}"
+        if "evaluation_steps" in record:
+            speed += f"  and {record['evaluation_steps']:,} steps of evaluation"
+        self._shown_at = time.monotonic()
         if self._live is not None:
             row = Table.grid(padding=(0, 2))
             done = f"{min(record['steps'] / self._steps, 1):4.0%}" if self._steps else ""
             row.add_row(ProgressBar(self._steps, record["steps"], 20), done, Text(figures))
+            self._row = row
             self._live.update(Group(row, Text(speed, "dim")), refresh=True)
         elif time.monotonic() >= self._next_line or "evaluation" in scores:
             self._next_line = time.monotonic() + _PLAIN_LINE_SECONDS
             self.say(f"{figures}  {speed}")
+
+    def show_evaluation(self, steps: int) -> None:
+        """Of one that has kept the display waiting."""
+        live = self._live if self._live and self._live.is_started else None
+        if time.monotonic() < self._shown_at + (_LIVE_SECONDS if live else _PLAIN_LINE_SECONDS):
+            return
+        line, self._shown_at = f"evaluating: {steps:,} steps", time.monotonic()
+        if live:
+            live.update(Group(self._row, Text(line, "dim")), refresh=True)
+        else:
+            self.say(line)
 
     def __enter__(self) -> Self:
         if self._live is not None:

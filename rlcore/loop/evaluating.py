@@ -1,197 +1,154 @@
-"""The stages that score a model as it trains, and keep its best weights."""
+"""The stage that evaluates a policy as it trains, within a budget of env steps."""
 
-import contextlib
-import copy
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import dataclasses
+import logging
+import math
 
-import torch
-from torch import nn
-
-from rlcore import checks, seeding
-from rlcore.compute.devices import to_tensors
+from rlcore import checks, ranks, seeding
 from rlcore.envs import Pool
+from rlcore.envs.evaluation_envs import EvaluationEnvs
+from rlcore.evaluation import CUT_NOTICE, Evaluation, cut_length, evaluate_within
+from rlcore.loop import signals
+from rlcore.loop.best import KeepsBest
 from rlcore.loop.context import Context, OfflineContext
-from rlcore.loop.metrics import Metric
-from rlcore.loop.together import evaluate_together
-from rlcore.nest import Nest
+from rlcore.loop.logging import Log
+from rlcore.loop.together import failing_together
 from rlcore.policies import NetworkPolicy
 
+_log = logging.getLogger("rlcore")
+
 _SHORTEST_GAP, _LONGEST_GAP, _GAP_DIVISOR = 2000, 50_000, 5
+_EPISODES, _SCORE_EPISODES = 20, 100
+# Work is counted in env steps, with this many for an update and for a dataset's row.
+_WORK_PER_UPDATE, _WORK_PER_ROW = 2, 1 / 16
+# Of the work so far, where that is more than the budget's own figure.
+_SHARE_OF_AN_EVALUATION, _SHARE_OF_THE_SCORE = 1 / 200, 1 / 50
+# Evaluations that can stop a run save more than they cost.
+_MORE_FOR_STOPPING = 8
 
 
-class _KeepsBest:
-    """Scores `model` on a schedule and at the run's end, and then leaves its best weights in it.
+@dataclasses.dataclass(frozen=True)
+class _Budget:
+    """In steps of the evaluation's envs."""
 
-    That last scoring follows the final checkpoint, so a run that is extended goes on as if it had
-    never stopped.
-    """
-
-    def __init__(self, model: nn.Module) -> None:
-        self._model = model
-        self._state: dict[str, Any] = {
-            "due": None,
-            "scored_at": None,
-            "best": None,
-            "weights": None,
-        }
-
-    def __call__(self, ctx: Context) -> None:
-        if self._state["due"] is None:
-            self._state["due"] = self._next_after(0)
-        if self._progress(ctx) >= self._state["due"]:
-            self._state["due"] = self._next_after(self._progress(ctx))
-            self._score_and_keep(ctx)
-
-    @contextlib.contextmanager
-    def running(self, ctx: Context, stages: object) -> Iterator[None]:
-        yield
-        if ctx.interrupted:
-            return
-        ctx.begin_iteration()
-        if self._state["scored_at"] != ctx.steps:
-            self._score_and_keep(ctx)
-        if self._state["weights"] is not None:
-            self._model.load_state_dict(self._state["weights"])
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._state
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._state = state
-
-    def _score_and_keep(self, ctx: Context) -> None:
-        self._state["scored_at"] = ctx.steps
-        if (best := self._score(ctx)) is not None:
-            self._state |= {"best": best, "weights": copy.deepcopy(dict(self._model.state_dict()))}
-            ctx.improved = True
-
-    def _progress(self, ctx: Context) -> int:
-        return ctx.steps
-
-    def _next_after(self, progress: int) -> int:
-        raise NotImplementedError
-
-    def _score(self, ctx: Context) -> float | None:
-        """Score the model, and return the score if it is the new best."""
-        raise NotImplementedError
+    at_first: int
+    per_work: float
+    per_evaluation: int
+    for_the_score: int
 
 
-class Evaluate(_KeepsBest):
+# A native env's step costs a small part of what learning from one does.
+_PYTHON, _NATIVE = _Budget(15_000, 1 / 16, 5000, 20_000), _Budget(750_000, 3, 50_000, 50_000)
+
+
+class Evaluate(KeepsBest):
     """Runs `episodes` on `envs` every `every` steps, and ends the run with the best weights.
 
-    By default the gap is a fifth of the steps so far, from 2,000 to 50,000.
+    Args:
+        every: By default the gap is a fifth of the steps so far, from 2,000 to 50,000, and longer
+            where evaluation would otherwise be over its budget.
+        episodes: None takes as many as the budget allows, up to 20.
+        max_length: Where to cut an episode. By default it follows from the time limit and training.
+        stops_the_run: Allow evaluation a larger share, since the run ends at a score.
+        label: Scores from a run with another label do not compete with this one's.
     """
 
     def __init__(
         self,
         policy: NetworkPolicy,
-        envs: Pool,
+        envs: Pool | EvaluationEnvs,
         *,
         every: int | None = None,
-        episodes: int = 20,
+        episodes: int | None = _EPISODES,
+        max_length: int | None = None,
+        stops_the_run: bool = False,
+        label: str = "",
         seed: int | None = None,
     ) -> None:
         super().__init__(policy)
-        self._policy, self._envs, self._seed = policy, envs, seed
-        self._every = None if every is None else checks.integer("every", every)
-        self._episodes = checks.integer("episodes", episodes)
+        self._policy, self._seed, self._label = policy, seed, label
+        self._envs = EvaluationEnvs(envs) if isinstance(envs, Pool) else envs
+        self._every, self._episodes, self._max_length = (
+            None if value is None else checks.integer(name, value)
+            for name, value in (
+                ("every", every),
+                ("episodes", episodes),
+                ("max_length", max_length),
+            )
+        )
+        self._budget = _NATIVE if self._envs.pool.native else _PYTHON
+        self._share = self._budget.per_work * (_MORE_FOR_STOPPING if stops_the_run else 1)
+        self._state |= {"cost": 0}
+        self._cut_at, self._has_warned = 0, False
+
+    def final_score(self, ctx: Context, log: Log) -> Evaluation:
+        """The policy's result on up to 100 episodes that no evaluation has seen."""
+        self._log = log
+        self._conditions(ctx)
+        budget = max(self._budget.for_the_score, _work(ctx) * _SHARE_OF_THE_SCORE)
+        return self._play(ctx, "score", _SCORE_EPISODES, budget)
 
     def _next_after(self, progress: int) -> int:
         if self._every:
             return (progress // self._every + 1) * self._every
         return progress + min(max(progress // _GAP_DIVISOR, _SHORTEST_GAP), _LONGEST_GAP)
 
-    def _score(self, ctx: Context) -> float | None:
-        # Seeded by the step, so that the evaluation envs have no state to checkpoint.
-        seed = (
-            None if self._seed is None else seeding.derive(self._seed, f"evaluation at {ctx.steps}")
-        )
-        result = ctx.evaluation = ctx.last_evaluation = evaluate_together(
-            self._policy, self._envs, self._episodes, seed
-        )
-        ctx.scores["evaluation"] = result.mean
-        if self._state["best"] is not None and result.mean < self._state["best"]:
-            return None
-        ctx.best_evaluation = result
+    def _affordable(self, ctx: Context) -> bool:
+        allowed = self._budget.at_first + self._share * _work(ctx)
+        return self._every is not None or ctx.evaluation_steps + self._state["cost"] <= allowed
+
+    def _conditions(self, ctx: Context) -> str:
+        self._envs.refresh()
+        own = cut_length(self._envs.pool, getattr(ctx, "longest_episode", 0)), self._envs.conditions
+        lengths, attributes = zip(*ranks.gathered(own), strict=True)
+        self._cut_at = self._max_length or max(lengths)
+        return " ".join(["evaluation", self._label, *attributes, f"cut at {self._cut_at}"])
+
+    def _score(self, ctx: Context) -> float:
+        result = ctx.evaluation = ctx.last_evaluation = self._evaluate(ctx)
+        ctx.scores["evaluation"], self._state["cost"] = result.mean, result.steps
         return result.mean
 
+    def _measure(self, ctx: Context) -> float:
+        return self._evaluate(ctx).mean
 
-class Validate(_KeepsBest):
-    """Scores `model` on a loader of (inputs, labels), and ends the run with the best weights.
+    def _beats(self, score: float | None, other: float | None) -> bool:
+        return other is None or (score is not None and score >= other)
 
-    Args:
-        every: Epochs between scorings, or in an online run steps.
-        stop_at: Stop once the score is this good.
-        patience: Stop after this many scorings without a new best.
-        keep_best: False only reports the score, and leaves the choice of weights to another stage.
-        predict: From a batch's inputs to the outputs to score; by default the model itself.
-    """
-
-    def __init__(
-        self,
-        model: nn.Module,
-        loader: Iterable[tuple[Nest, Nest]],
-        metric: Metric,
-        *,
-        every: int = 1,
-        stop_at: float | None = None,
-        patience: int | None = None,
-        keep_best: bool = True,
-        predict: Callable[[Nest], torch.Tensor] | None = None,
-    ) -> None:
-        super().__init__(model)
-        if isinstance(loader, Iterator):
-            raise TypeError("loader can be read only once, expected a list or a DataLoader")
-        self._loader, self._metric, self._stop_at = loader, metric, stop_at
-        self._every = checks.integer("every", every)
-        self._patience = None if patience is None else checks.integer("patience", patience)
-        self._state |= {"misses": 0}
-        self._keep_best, self._predict = keep_best, predict or model
-
-    @property
-    def best(self) -> float | None:
-        return self._state["best"]  # type: ignore[no-any-return]
-
-    @contextlib.contextmanager
-    def running(self, ctx: Context, stages: object) -> Iterator[None]:
-        self._stop_if_done(ctx, self.best)
-        with super().running(ctx, stages):
-            yield
-
-    def _progress(self, ctx: Context) -> int:
-        return ctx.epoch if isinstance(ctx, OfflineContext) else ctx.steps
-
-    def _next_after(self, progress: int) -> int:
-        return (progress // self._every + 1) * self._every
-
-    def _score(self, ctx: Context) -> float | None:
-        score = ctx.scores[self._metric.name] = self._measure()
-        improved = self._metric.better(score, self.best)
-        self._state["misses"] = 0 if improved else self._state["misses"] + 1
-        self._stop_if_done(ctx, score)
-        if improved:
-            self._state["best"] = score
-        return score if improved and self._keep_best else None
-
-    def _stop_if_done(self, ctx: Context, score: float | None) -> None:
-        good = (
-            score is not None
-            and self._stop_at is not None
-            and (score == self._stop_at or self._metric.better(score, self._stop_at))
+    def _evaluate(self, ctx: Context) -> Evaluation:
+        budget = max(self._budget.per_evaluation, _work(ctx) * _SHARE_OF_AN_EVALUATION)
+        # Seeded by the step, so that the evaluation envs have no state to checkpoint.
+        result = self._play(
+            ctx,
+            f"evaluation at {ctx.steps}",
+            self._episodes or _EPISODES,
+            math.inf if self._episodes else budget,
         )
-        if good or (self._patience and self._state["misses"] >= self._patience):
-            ctx.finish()
+        ctx.evaluation_steps += result.steps
+        return result
 
-    def _measure(self) -> float:
-        device = next(self._model.parameters(), torch.empty(0)).device
-        scores, counts, was_training = [], [], self._model.training
-        self._model.eval()
-        # A DataLoader draws from torch's generator, which would shift the training's own draws.
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            for inputs, labels in self._loader:
-                inputs, labels = to_tensors((inputs, labels), device)
-                scores.append(self._metric.score(self._predict(inputs), labels))
-                counts.append(len(labels))
-        self._model.train(was_training)
-        return self._metric.reduce(scores, counts)
+    def _play(self, ctx: Context, purpose: str, episodes: int, budget: float) -> Evaluation:
+        """Each rank plays its share of the episodes, and all get the whole result."""
+        own, share = None, len(range(ranks.rank(), episodes, ranks.count()))
+        with failing_together(ctx), signals.current().abandonable(at_once=True):
+            if share:
+                own = evaluate_within(
+                    self._policy,
+                    self._envs.pool,
+                    share,
+                    max_length=self._cut_at,
+                    budget=budget / ranks.count(),
+                    unit=self._envs.unit,
+                    seed=None if self._seed is None else seeding.derive(self._seed, purpose),
+                    progress=self._log.evaluating,
+                )
+        result = Evaluation.of([part for part in ranks.gathered(own) if part is not None])
+        if result.cut and ranks.rank() == 0 and (purpose == "score" or not self._has_warned):
+            self._has_warned = True
+            _log.warning(CUT_NOTICE, result.cut, len(result.returns), f"{self._cut_at:,}")
+        return result
+
+
+def _work(ctx: Context) -> float:
+    per_step = _WORK_PER_ROW if isinstance(ctx, OfflineContext) else 1
+    return ctx.steps * per_step + ctx.updates * _WORK_PER_UPDATE

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from rlcore import checkpoint, checks, compute, ranks
+from rlcore import checks, compute, ranks
+from rlcore.checkpoints import serialization
 from rlcore.learners import Learner
 from rlcore.loop.context import Context, OnlineContext
 from rlcore.loop.sampling import Sampler
@@ -46,20 +47,21 @@ class Learn:
         self._sampler = None if self.buffer is None else Sampler(self.learner, self.buffer)
 
     def __call__(self, ctx: Context) -> None:
-        start = time.perf_counter()
+        start, ctx.updating = time.perf_counter(), True
         if self.buffer is not None:
             self._learn_from(self.buffer, ctx)
         elif ctx.batch is not None:
             ctx.results.append(self.learner.update(ctx.batch))
             ctx.updates += 1
+        ctx.updating = False
         ctx.seconds_in["learner"] += time.perf_counter() - start
 
     def state_dict(self) -> dict[str, Any]:
-        checkpoint.require_finite(self.learner, f"after update {self.learner.updates}")
+        serialization.require_finite(self.learner, f"after update {self.learner.updates}")
         return {
             "learner": dict(self.learner.state_dict()),
             "unspent_steps": self._unspent_steps,
-            "buffers": [checkpoint.Contents(buffer) for buffer in self._buffers()],
+            "buffers": [serialization.Contents(buffer) for buffer in self._buffers()],
             "mix": self.buffer._rng.bit_generator.state if isinstance(self.buffer, Mix) else None,
             **compute.random_state(self.learner.device),
             "priorities": self._sampler and self._sampler.unwritten(),
@@ -128,13 +130,14 @@ class Pretrain:
         self._left = checks.count("updates", self.updates)
 
     def __call__(self, ctx: Context) -> None:
-        start = time.perf_counter()
+        start, ctx.updating = time.perf_counter(), True
         while self._left and self.buffer.ready:
             for batch in itertools.islice(
                 self.buffer.epoch(self.learner.config.batch_size), self._left
             ):
                 ctx.results.append(self.learner.update(batch))
                 ctx.updates, self._left = ctx.updates + 1, self._left - 1
+        ctx.updating = False
         ctx.seconds_in["learner"] += time.perf_counter() - start
 
     def state_dict(self) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from rlcore import runs
+from rlcore import files
+from rlcore.checkpoints.folder import METRICS, is_held, read_metrics, refuse_to_overwrite
 from rlcore.errors import Error, missing_extra
 from rlcore.files import PathLike
 from rlcore.loop.context import Context, OfflineContext, OnlineContext
@@ -21,6 +22,23 @@ _RECENT_EPISODES = 100
 _LOOK_SECONDS = 0.25
 # Records are at least this share of the run so far apart, so that a long run's stay few.
 _RECORD_GAP = 0.002
+
+
+class _RecentReturns:
+    """The last 100 episodes or more: those of one iteration stay or go together, as of one age."""
+
+    def __init__(self) -> None:
+        self.groups: deque[tuple[float, int]] = deque()
+        self.count = 0
+
+    def add(self, total: float, count: int) -> None:
+        self.groups.append((total, count))
+        self.count += count
+        while self.count - self.groups[0][1] >= _RECENT_EPISODES:
+            self.count -= self.groups.popleft()[1]
+
+    def mean(self) -> float:
+        return math.fsum(total for total, _ in self.groups) / self.count
 
 
 class Log:
@@ -48,11 +66,11 @@ class Log:
         if tensorboard and folder is None:
             raise ValueError("tensorboard needs a folder to write to, such as run_dir")
         self.history: list[Record] = []
-        self._folder = None if folder is None else Path(folder).resolve()
+        self._folder = None if folder is None else files.absolute(folder)
         self._display, self._title, self._tensorboard = Display(steps, quiet), title, tensorboard
         self._status, self._status_shown = status, ""
         self._sinks: list[Callable[[Record], None]] = []
-        self._returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._returns = _RecentReturns()
         self._unread: list[tuple[int, dict[str, torch.Tensor]]] = []
         self._unrecorded: dict[str, list[float]] = defaultdict(list)
         self._next_look, self._exploration = 0.0, Record()
@@ -69,7 +87,7 @@ class Log:
             ]
         stats = getattr(ctx, "stats", None)
         if stats is not None and len(stats.returns):
-            self._returns.extend(stats.returns[-_RECENT_EPISODES:].tolist())
+            self._returns.add(float(stats.returns.sum()), len(stats.returns))
         if ctx.scores or ctx.finished or time.monotonic() >= self._next_look:
             self._look(ctx)
 
@@ -86,34 +104,43 @@ class Log:
             except Exception:
                 self._read_metrics()
                 raise
-            if ctx.scores and not ctx.interrupted:
-                self._look(ctx)
+
+    def record(self, ctx: Context) -> None:
+        """Log scores that were taken outside any iteration."""
+        if ctx.scores:
+            self._look(ctx)
+
+    def evaluating(self, steps: int) -> None:
+        """Show that an evaluation is under way, and has taken this many steps."""
+        self._display.show_evaluation(steps)
 
     def state_dict(self) -> dict[str, Any]:
         # So that no checkpoint follows a loss that is not finite.
         self._read_metrics()
         return {
-            "returns": list(self._returns),
+            "returns": list(self._returns.groups),
             "records": len(self.history),
             "exploration": self._exploration,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._returns.extend(state["returns"])
-        self._resumed_records, self._exploration = state["records"], state.get("exploration", {})
+        for total, count in state["returns"]:
+            self._returns.add(total, count)
+        self._resumed_records, self._exploration = state["records"], state["exploration"]
 
     def _open_files(
         self, stack: contextlib.ExitStack, folder: Path, steps: int
     ) -> list[Callable[[Record], None]]:
         folder.mkdir(parents=True, exist_ok=True)
-        path = folder / runs.METRICS
+        path = folder / METRICS
         file = stack.enter_context(open(path, "ab", buffering=0))  # noqa: SIM115
-        if self._resumed_records is None and file.tell() and not runs.is_held(folder):
-            runs.refuse_to_overwrite(folder)
+        if self._resumed_records is None and file.tell() and not is_held(folder):
+            refuse_to_overwrite(folder)
         # What was logged after the checkpoint is about to be run again.
-        kept = path.read_bytes().split(b"\n")[:-1][: self._resumed_records or 0]
-        file.truncate(sum(len(line) + 1 for line in kept))
-        self.history = runs.read_metrics(path)
+        self.history, size = read_metrics(path, self._resumed_records or 0)
+        file.truncate(size)
+        if size and not path.read_bytes().endswith(b"\n"):
+            file.write(b"\n")
 
         def append(record: Record) -> None:
             try:
@@ -124,15 +151,13 @@ class Log:
         return [append, _tensorboard(stack, folder, steps)] if self._tensorboard else [append]
 
     def _read_metrics(self) -> None:
-        unread, self._unread = self._unread, []
-        flat = [
-            (number, name, value) for number, metrics in unread for name, value in metrics.items()
-        ]
+        flat = [(at, name, value) for at, each in self._unread for name, value in each.items()]
         values = torch.stack([value.float() for _, _, value in flat]).tolist() if flat else []
         for (number, name, _), value in zip(flat, values, strict=True):
             if not math.isfinite(value):
                 raise Error(f"training diverged: {name} is {value} at update {number}")
             self._unrecorded[name].append(value)
+        self._unread.clear()
 
     def _look(self, ctx: Context) -> None:
         self._read_metrics()
@@ -148,8 +173,10 @@ class Log:
             record |= {"episodes": ctx.episodes, **self._exploration}
         if isinstance(ctx, OfflineContext):
             record["epoch"] = ctx.epoch
-        if self._returns:
-            record["return"] = math.fsum(self._returns) / len(self._returns)
+        if self._returns.count:
+            record["return"] = self._returns.mean()
+        if ctx.evaluation_steps:
+            record["evaluation_steps"] = ctx.evaluation_steps
         scores = {name: float(score) for name, score in ctx.scores.items()}
         self._display.show(record, scores)
         soon = self.history and ctx.seconds < self.history[-1]["seconds"] * (1 + _RECORD_GAP)

@@ -1,17 +1,15 @@
 """What makes the loops of several ranks one run."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from rlcore import ranks
 from rlcore.collector import Stats
-from rlcore.envs import Pool
-from rlcore.evaluation import Evaluation, evaluate
+from rlcore.errors import Error
+from rlcore.evaluation import Evaluation
+from rlcore.loop import signals
 from rlcore.loop.context import Context
-from rlcore.nest import map_leaves
-from rlcore.policies import NetworkPolicy
 
 
 def keep_in_step(ctx: Context) -> Iterator[None]:
@@ -19,24 +17,40 @@ def keep_in_step(ctx: Context) -> Iterator[None]:
     yield
     online: Any = ctx
     own = getattr(ctx, "stats", None)
-    ctx.finished, episodes = ranks.anywhere(ctx.finished, own is not None and len(own.returns) > 0)
+    ctx.finished, episodes, signalled = ranks.anywhere(
+        ctx.finished, own is not None and len(own.returns) > 0, signals.current().caught is not None
+    )
     if episodes and own is not None:
-        online.stats = merged(ranks.gathered(own))
-        online.episodes += len(online.stats.returns) - len(own.returns)
+        online.episodes -= len(own.returns)
+        online.count_episodes(merged(ranks.gathered(own)))
+    if signalled:
+        _share_signal(ctx)
 
 
-def evaluate_together(
-    policy: NetworkPolicy, envs: Pool, episodes: int, seed: int | None
-) -> Evaluation:
-    """Each rank plays its share of the episodes, and all get the whole result."""
-    share = len(range(ranks.rank(), episodes, ranks.count()))
-    own = evaluate(policy, envs, share, seed=seed) if share else None
-    return Evaluation(**vars(merged([part for part in ranks.gathered(own) if part is not None])))
+@contextlib.contextmanager
+def failing_together(ctx: Context) -> Iterator[None]:
+    """A block that raises on every rank if it does on any, so that they can all still save."""
+    failure: BaseException | None = None
+    try:
+        yield
+    except BaseException as error:
+        failure = error
+    if ranks.anywhere(failure is not None)[0]:
+        ctx.failed_together = True
+        if _share_signal(ctx):
+            raise failure or signals.Interrupted
+        raise failure or Error("the envs of another rank failed")
 
 
 def merged(parts: Sequence[Stats]) -> Stats:
-    returns, lengths, info = map_leaves(
-        lambda *arrays: np.concatenate(arrays), *((p.returns, p.lengths, p.info) for p in parts)
-    )
-    steps, seconds = sum(p.steps for p in parts), sum(p.policy_seconds for p in parts)
-    return Stats(steps, returns, lengths, info, seconds)
+    whole = Evaluation.of(parts)
+    return Stats(whole.steps, whole.returns, whole.lengths, whole.info, whole.policy_seconds)
+
+
+def _share_signal(ctx: Context) -> bool:
+    """Give every rank the signal that any has had, and say whether there was one."""
+    own = signals.current()
+    own.caught = max(ranks.gathered(own.caught or 0)) or None
+    if own.caught:
+        ctx.interrupted = ctx.finished = True
+    return own.caught is not None

@@ -1,0 +1,138 @@
+"""Holds Ctrl-C and SIGTERM back until a run has saved and closed, and then delivers them."""
+
+import contextlib
+import logging
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from rlcore import ranks
+from rlcore.loop.context import Context
+
+_log = logging.getLogger("rlcore")
+
+# How long collection may go on after a signal, so that the iteration can end in the usual way.
+_GRACE_SECONDS = 1.0
+# A launcher passes on to its ranks a signal that they may have had already.
+_ECHO_SECONDS = 0.5
+
+
+class Interrupted(BaseException):
+    """Unwinds from where a signal could not wait. An env's `except Exception` lets it through."""
+
+
+class Signals:
+    """What has been caught, and how long the code that is running may keep it waiting."""
+
+    def __init__(self) -> None:
+        self.caught: int | None = None
+        self.forced = False
+        """A second Ctrl-C has asked for no more to be done."""
+        self.ctx: Context | None = None
+        """The run to finish. Without one a signal does not wait."""
+        self._patience: float | None = None
+        self._caught_at = 0.0
+        self._usual: dict[int, Any] = {}
+        self._usual_timer: tuple[float, float] | None = None
+
+    @contextlib.contextmanager
+    def abandonable(self, *, at_once: bool) -> Iterator[None]:
+        """A block that a signal ends with Interrupted: at once, or after a moment's grace."""
+        self._patience = 0.0 if at_once else _GRACE_SECONDS
+        try:
+            self._abandon_if_due()
+            yield
+        finally:
+            self._patience = None
+
+    def install(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN):
+                self._usual[number] = handler
+                signal.signal(number, self._catch)
+
+    def restore(self) -> None:
+        if self._usual_timer is not None:
+            signal.setitimer(signal.ITIMER_REAL, *self._usual_timer)
+        for number, handler in self._usual.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def deliver(self, error: BaseException | None) -> None:
+        """Let the signal take its usual course."""
+        if self.caught is None or (self.forced and self.caught == signal.SIGINT):
+            return
+        fatal = signal.getsignal(self.caught) is signal.SIG_DFL
+        if fatal:
+            if isinstance(error, Exception):
+                _log.error("the run failed as it was being stopped", exc_info=error)
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                sys.stdout.flush()
+        signal.raise_signal(self.caught)
+        if fatal:
+            # The first process of a container is not ended by a signal that it leaves unhandled.
+            raise SystemExit(128 + self.caught)
+
+    def _catch(self, number: int, frame: Any) -> None:
+        if self.caught is not None:
+            echo = ranks.count() > 1 and time.monotonic() < self._caught_at + _ECHO_SECONDS
+            if number == signal.SIGTERM:
+                self.caught = number
+            elif not echo:
+                self.forced = True
+                raise KeyboardInterrupt
+            return
+        self.caught, self._caught_at = number, time.monotonic()
+        if self.ctx is None:
+            raise Interrupted
+        # Ranks stop only together, once they have told each other.
+        if ranks.count() == 1:
+            self.ctx.interrupted = self.ctx.finished = True
+        # An alarm, since unlike a thread it also wakes a call that holds the interpreter's lock.
+        self._usual[signal.SIGALRM] = signal.signal(signal.SIGALRM, self._abandon_if_due)
+        self._usual_timer = signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS)
+        self._abandon_if_due()
+
+    def _abandon_if_due(self, *_: object) -> None:
+        if self.caught is None or self._patience is None:
+            return
+        if time.monotonic() >= self._caught_at + self._patience:
+            self._patience = None
+            raise Interrupted
+
+
+class _OfThisThread(threading.local):
+    signals: Signals | None = None
+
+
+_active = _OfThisThread()
+
+
+def current() -> Signals:
+    """Those being deferred. Outside `deferred`, none is ever caught."""
+    return _active.signals or Signals()
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[Signals]:
+    """A block that signals finish, and at whose end they are delivered. The outermost counts."""
+    if _active.signals is not None:
+        yield _active.signals
+        return
+    signals, error = Signals(), None
+    try:
+        _active.signals = signals
+        if threading.current_thread() is threading.main_thread():
+            signals.install()
+        yield signals
+    except Interrupted:
+        pass
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        _active.signals = None
+        signals.restore()
+        signals.deliver(error)
