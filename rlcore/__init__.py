@@ -18,9 +18,10 @@ from rlcore.replay import Field, Mix, Prioritized, RateLimit, ReplayBuffer, Sequ
 from rlcore.spec import Spec
 
 if TYPE_CHECKING:
-    from rlcore.checkpoint import load
+    from rlcore.checkpoints.policies import load
     from rlcore.learners import BC, DQN, IQL, PPO, R2D2, R2D3, SAC, TD3, TD3VAE
-    from rlcore.training import train
+    from rlcore.training.run import Run
+    from rlcore.training.train import train
 
 __all__ = [
     "BC",
@@ -43,6 +44,7 @@ __all__ = [
     "Prioritized",
     "RateLimit",
     "ReplayBuffer",
+    "Run",
     "Sequences",
     "Spec",
     "Step",
@@ -61,8 +63,9 @@ _LAZY_NAMES = {
     **dict.fromkeys(
         ("BC", "DQN", "IQL", "PPO", "R2D2", "R2D3", "SAC", "TD3", "TD3VAE"), "learners"
     ),
-    "train": "training",
-    "load": "checkpoint",
+    "train": "training.train",
+    "Run": "training.run",
+    "load": "checkpoints.policies",
 }
 _LAZY_MODULES = {"compose", "learners", "loop", "nets", "ops", "policies"}
 

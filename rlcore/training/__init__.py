@@ -1,5 +1,1 @@
-"""`train`: a whole run from a learner's name and an env."""
-
-from rlcore.training.assembly import Run, train
-
-__all__ = ["Run", "train"]
+"""A whole run from a learner's name and an env. Only `train` and its stages load torch."""

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from rlcore import datasets, loop, masks, seeding
 from rlcore.batch import Batch
 from rlcore.collector import Collector
+from rlcore.datasets.fitting import fitted_to
 from rlcore.distributed import VERSION_FIELD, Gather, Job
 from rlcore.envs import Pool
 from rlcore.files import PathLike
@@ -28,9 +29,9 @@ _CHUNKS_AHEAD = 2
 
 
 def online(
-    stack: contextlib.ExitStack, agent: Learner, envs: Pool, demos: Demos, seed: int
+    stack: contextlib.ExitStack, agent: Learner, envs: Pool, shown: ReplayBuffer | None, seed: int
 ) -> list[loop.Stage]:
-    config, shown = agent.config, _demonstrations(agent, envs, demos, seed)
+    config = agent.config
     # A GPU works on one half's observations while the workers step the other half.
     overlap = agent.device.type == "cuda" and not envs.native and envs.workers > 0
     if "replay" not in agent.learns_from():
@@ -61,13 +62,13 @@ def online(
 def from_actors(
     agent: Learner,
     envs: Pool,
-    demos: Demos,
+    shown: ReplayBuffer | None,
     seed: int,
     net: EncoderFactory | None,
     actors: int,
     ray: str | None,
 ) -> list[loop.Stage]:
-    config, shown = agent.config, _demonstrations(agent, envs, demos, seed)
+    config = agent.config
     if "replay" not in agent.learns_from():
         gather = Gather(agent, Job.of(agent, envs, net, actors), None, seed, ray)
         return [*_before_acting(agent, shown), gather, loop.Learn(agent)]
@@ -98,11 +99,9 @@ def from_actors(
 
 
 def offline(
-    agent: Learner, data: ReplayBuffer, demos: Demos, seed: int, run_seed: int, keep_best: bool
+    agent: Learner, data: ReplayBuffer, seed: int, run_seed: int, keep_best: bool
 ) -> list[loop.Stage]:
     """`keep_best` has any validation choose the weights, for want of an env to do that."""
-    if demos is not None:
-        raise ValueError("demos is given, but a run on a dataset has nothing to mix them with")
     config, validating = agent.config, []
     if parts := _held_out(data, getattr(config, "validation", 0), run_seed):
         data, held = parts
@@ -154,8 +153,15 @@ def _after_warm_up(agent: Learner, buffer: ReplayBuffer) -> list[loop.Stage]:
     return []
 
 
-def _demonstrations(agent: Learner, envs: Pool, demos: Demos, seed: int) -> ReplayBuffer | None:
+def demonstrations(
+    agent: Learner, envs: Pool | None, demos: Demos, seed: int
+) -> ReplayBuffer | None:
+    """`demos` in a buffer of the run's own. `envs` is None for a run on a dataset."""
     config = agent.config
+    if envs is None:
+        if demos is not None:
+            raise ValueError("demos is given, but a run on a dataset has nothing to mix them with")
+        return None
     if "demonstrations" not in agent.learns_from():
         if demos is not None:
             raise ValueError(f"demos is given, but {type(agent).__name__} takes none; R2D3 does")
@@ -172,8 +178,8 @@ def _demonstrations(agent: Learner, envs: Pool, demos: Demos, seed: int) -> Repl
     if not isinstance(demos, ReplayBuffer):
         buffer = datasets.from_file(demos, spec, **settings)
     else:
-        spec.require_same_spaces(demos.spec, "demos")
-        buffer = datasets.from_episodes(demos.episodes(partial=True), spec, **settings)
+        episodes = fitted_to(demos, spec, "demos").episodes(partial=True)
+        buffer = datasets.from_episodes(episodes, spec, **settings)
     if not buffer.ready:
         raise ValueError("demos has no steps")
     return buffer

@@ -3,44 +3,78 @@
 import contextlib
 from typing import Any
 
-from rlcore import ranks, seeding
-from rlcore.envs import Pool
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from rlcore.envs import Pool, inspection
 from rlcore.envs.compiling import CompiledEnv
-from rlcore.envs.making import make_for_training
-from rlcore.evaluation import NATIVE_EVAL_ENVS, PYTHON_EVAL_ENVS
-from rlcore.replay import ReplayBuffer
+from rlcore.envs.making import make, make_for_training, source_of
+from rlcore.envs.record import EnvRecord
+from rlcore.errors import Error
 
 
-def for_training(stack: contextlib.ExitStack, env: Any, num_envs: int, seed: int) -> Pool:
-    """A pool of `num_envs`, unless `env` has a size of its own."""
+def is_buildable(env: Any) -> bool:
+    """Whether any number of such envs can be made."""
+    kinds = str | CompiledEnv | gymnasium.envs.registration.EnvSpec
+    return isinstance(env, kinds) or callable(env)
+
+
+def open_pool(
+    stack: contextlib.ExitStack,
+    env: Any,
+    num_envs: int,
+    options: dict[str, Any],
+    saved: EnvRecord | None,
+    seed: int,
+    reseed: bool = False,
+    find_masks: bool = True,
+) -> Pool:
+    """A pool of `num_envs`, unless `env` has a size of its own. `saved` has the other options.
+
+    A pool of the user's is given the seed if it has none, or with `reseed`. `find_masks` is off
+    for a run that has trained without any.
+    """
     if not isinstance(env, Pool):
-        count = num_envs if isinstance(env, str | CompiledEnv) or callable(env) else None
-        pool = stack.enter_context(make_for_training(env, count, seed=seed))
-        pool._belongs_to_run = True
-        return pool
-    # Every rank runs the same program, and so will have seeded its pool alike.
-    if env._seed is None or ranks.rank():
+        if saved and not isinstance(env, VectorEnv):
+            first = env[0] if isinstance(env, list | tuple) and env else env
+            options = saved.make_options(source_of(first)) | options
+        sized = not is_buildable(env) or isinstance(options.get("env_kwargs"), list | tuple)
+        count, build = None if sized else num_envs, make_for_training if find_masks else make
+        return stack.enter_context(build(env, count, seed=seed, **options))
+    for name in options:
+        raise ValueError(f"{name} does not apply to a pool, which is already built")
+    if env._seed is None or reseed:
         env._seed_next_reset(seed)
-    if env._omits_a_mask:
+    if find_masks and env._omits_a_mask:
         raise ValueError(
-            f"{env.name} gives an action_mask in its info, but the pool leaves it behind; "
+            f"{env.name} gives action masks, but the pool leaves it behind; "
             "make the pool with info_keys=['action_mask'], or pass train the env itself"
         )
     return env
 
 
-def for_evaluation(
-    stack: contextlib.ExitStack, source: Pool | ReplayBuffer, eval_env: Any, seed: int
-) -> Pool | None:
-    """None if there is no `eval_env`, and no way to make more of what the run trains on."""
-    seed = seeding.derive(seed, "evaluation")
-    if eval_env is source:
-        raise ValueError("eval_env is the pool that collects, whose episodes evaluating would cut")
-    if eval_env is not None:
-        envs = for_training(stack, eval_env, PYTHON_EVAL_ENVS, seed)
-        source.spec.require_same_spaces(envs.spec, "eval_env")
-        return envs
-    if isinstance(source, ReplayBuffer):
-        return None
-    sibling = source._sibling(NATIVE_EVAL_ENVS if source.native else PYTHON_EVAL_ENVS, seed)
-    return sibling and stack.enter_context(sibling)
+def refuse_shared(env: Any, eval_env: Any) -> None:
+    """Refuse to evaluate on an env that also collects, under any wrappers."""
+    if _objects(env) & _objects(eval_env):
+        raise ValueError(
+            "eval_env is an env that also collects, whose episodes evaluating would cut; "
+            "pass another instance, or a factory as env"
+        )
+
+
+def _objects(env: Any) -> set[Any]:
+    """The identity of each env inside it that is already built."""
+    if isinstance(env, list | tuple):
+        return set().union(*map(_objects, env))
+    if isinstance(env, VectorEnv):
+        return {id(env.unwrapped)} | _objects(getattr(env.unwrapped, "envs", []))
+    if isinstance(env, gymnasium.Env):
+        return {id(env.unwrapped)}
+    if not isinstance(env, Pool):
+        return set()
+    found = {id(env)}
+    if not (env.native or env.workers):
+        # The envs inside some vector envs cannot be reached.
+        with contextlib.suppress(Error):
+            found.update(env._apply(None, inspection.identity, "its identity"))
+    return found

@@ -6,7 +6,7 @@ from rlcore import compute, masks
 from rlcore.envs import Pool
 from rlcore.learners import Learner
 from rlcore.replay import ReplayBuffer
-from rlcore.runs import RunRecord
+from rlcore.training.record import RunRecord
 
 
 def title(agent: Learner, source: Pool | ReplayBuffer, record: RunRecord, settings: str) -> str:

@@ -1,0 +1,24 @@
+"""What `train` gives back."""
+
+import dataclasses
+
+from rlcore.configs import Config
+from rlcore.evaluation import Evaluation
+from rlcore.policies import NetworkPolicy
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    policy: NetworkPolicy = dataclasses.field(repr=False)
+    """The policy that did best in the run's evaluations."""
+    last_policy: NetworkPolicy = dataclasses.field(repr=False)
+    """The policy as training left it."""
+    evaluation: Evaluation | None = dataclasses.field(repr=False)
+    """The fresh episodes, up to 100, that `score` is the mean return of."""
+    score: float | None
+    """None for a dataset with no `eval_env`, and for a run that was not scored as it ended."""
+    steps: int
+    seconds: float
+    """Spent collecting and learning."""
+    config: Config
+    history: list[dict[str, float]] = dataclasses.field(repr=False)

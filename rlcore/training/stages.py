@@ -1,0 +1,114 @@
+"""Runs the stages of `train` to their end, whichever way that comes."""
+
+import contextlib
+import copy
+import logging
+from pathlib import Path
+
+from rlcore import loop, ranks
+from rlcore.checkpoints.folder import POLICY
+from rlcore.envs.evaluation_envs import EvaluationEnvs
+from rlcore.errors import EnvError
+from rlcore.evaluation import Evaluation
+from rlcore.learners import Learner
+from rlcore.loop import signals
+from rlcore.loop.best import KeepsBest
+from rlcore.loop.together import keep_in_step
+from rlcore.training.recording import KeepRecord
+from rlcore.training.run import Run
+from rlcore.training.sources import Sources
+from rlcore.training.title import capture_status
+
+_log = logging.getLogger("rlcore")
+
+
+class Training:
+    """The stages that surround those which collect and learn, and what came of them."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        sources: Sources,
+        keeping: KeepRecord,
+        folder: Path | None,
+        title: str,
+        quiet: bool,
+        seed: int,
+    ) -> None:
+        record, config, first = keeping.record, learner.config, ranks.rank() == 0
+        self.ctx = loop.OfflineContext() if record.offline else loop.OnlineContext()
+        self._learner, self._score = learner, list[Evaluation]()
+        self._log = loop.Log(
+            folder if first else None,
+            steps=record.steps,
+            title=title,
+            status=lambda: capture_status(learner),
+            quiet=quiet or not first,
+            tensorboard=record.tensorboard and first,
+        )
+        self._before: list[loop.Stage] = [loop.Checkpoint(folder, resume=True)] if folder else []
+        self._before += [loop.SavePolicy(learner, folder / POLICY)] if folder and first else []
+        self._before += [keeping, self._log]
+        if ranks.count() > 1:
+            self._before.append(keep_in_step)
+        if config.lr_steps:
+            self._before.append(loop.AnnealLearningRate(learner, config.lr_steps))
+
+        self.evaluates = sources.evaluation is not None and config.eval_every != 0
+        if record.stop_at is not None and not self.evaluates:
+            raise ValueError("stop_at needs evaluations: pass an eval_env, and no eval_every of 0")
+        # Ready-made envs have no more to give, so they are scored on once training is over.
+        scored_on = sources.evaluation or (sources.envs and EvaluationEnvs(sources.envs))
+        self._evaluate = scored_on and loop.Evaluate(
+            learner.policy,
+            scored_on,
+            every=config.eval_every or None,
+            episodes=config.eval_episodes,
+            max_length=config.eval_max_length,
+            stops_the_run=record.stop_at is not None,
+            label=f"after {len(record.changes) + bool(keeping.accepted)} changes",
+            seed=seed,
+        )
+        self._after: list[loop.Stage] = [loop.StopAtSteps(record.steps)]
+        if self._evaluate and self.evaluates:
+            self._after.insert(0, self._evaluate)
+        if record.stop_at is not None:
+            self._after.append(loop.StopAtScore(record.stop_at))
+        self._stages: list[loop.Stage] = []
+
+    def run(
+        self, feeding: list[loop.Stage], callbacks: list[loop.Stage], closing: contextlib.ExitStack
+    ) -> None:
+        """Train, close what `closing` holds, and score."""
+        ctx, self._stages = self.ctx, [*self._before, *feeding, *self._after, *callbacks]
+        try:
+            with closing:
+                signals.current().ctx = ctx
+                loop.run(self._stages, ctx)
+            if self._evaluate and not ctx.interrupted:
+                self._score.append(self._evaluate.final_score(ctx, self._log))
+        except EnvError:
+            # Raising would cost a script that has no run_dir all of its training.
+            if not ctx.finished or ctx.interrupted:
+                raise
+            _log.exception("training is complete, but the policy could not be scored")
+
+    def result(self) -> Run:
+        policy = last = self._learner.policy
+        for stage in self._stages:
+            if isinstance(stage, KeepsBest) and stage.keeps and stage.model is policy:
+                stage.leave_best()
+                if stage.last_weights is not None and last is policy:
+                    last = copy.deepcopy(policy)
+                    last.load_state_dict(stage.last_weights)
+        scored = self._score[0] if self._score else None
+        return Run(
+            policy,
+            last,
+            scored,
+            scored.mean if scored else None,
+            self.ctx.steps,
+            self.ctx.seconds,
+            self._learner.config,
+            self._log.history,
+        )

@@ -1,0 +1,217 @@
+"""`train`: from its arguments to a record, a learner and the stages that train it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.modules.conv import _ConvNd
+
+from rlcore import checks, compute, files, fingerprints, limits, loop, masks, plain, ranks, seeding
+from rlcore.checkpoints import policies
+from rlcore.checkpoints.folder import POLICY, RECORD
+from rlcore.compute.devices import choose_device
+from rlcore.datasets.fitting import digest
+from rlcore.envs import Pool
+from rlcore.envs.making import name_of
+from rlcore.envs.recipe import Wrapper
+from rlcore.envs.record import EnvRecord
+from rlcore.envs.step import InfoKeys
+from rlcore.errors import Error
+from rlcore.files import PathLike
+from rlcore.learners import Learner
+from rlcore.loop import signals
+from rlcore.nets.encoders import EncoderFactory
+from rlcore.policies import NetworkPolicy
+from rlcore.replay import ReplayBuffer
+from rlcore.training import feeding
+from rlcore.training.record import DATASET, DEMOS, INIT, NET, RunRecord
+from rlcore.training.recording import KeepRecord, claim
+from rlcore.training.run import Run
+from rlcore.training.settings import Settings, checked_options, learner_class
+from rlcore.training.sources import Sources, is_dataset
+from rlcore.training.stages import Training
+from rlcore.training.starting import start_from
+from rlcore.training.title import title
+
+# In weights. The stock encoder of large images has 78,000, and that of small ones 5,000.
+_LARGE_CONVOLUTIONS = 20_000
+
+
+def train(
+    learner: str | type[Learner],
+    env: Any,
+    *,
+    steps: int | None = None,
+    seed: int | None = None,
+    run_dir: PathLike | None = None,
+    resume: bool = False,
+    accept_changes: bool = False,
+    stop_at: float | None = None,
+    eval_env: Any = None,
+    env_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    wrappers: Sequence[Wrapper | str] | None = None,
+    info_keys: InfoKeys | None = None,
+    workers: int | None = None,
+    native: bool | None = None,
+    step_timeout: float | None = None,
+    restarts: int | None = None,
+    net: EncoderFactory | None = None,
+    init: PathLike | Run | NetworkPolicy | None = None,
+    demos: PathLike | ReplayBuffer | None = None,
+    actors: int | None = None,
+    ray: str | None = None,
+    callbacks: Sequence[loop.Stage] | loop.Stage | None = (),
+    device: str | torch.device | None = None,
+    threads: int | None = None,
+    quiet: bool = False,
+    tensorboard: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train a learner on an env, with its preset for that env if there is one.
+
+    An exception that ends the run, such as KeyboardInterrupt, has the run so far as its `run`.
+
+    Args:
+        learner: A learner's name, such as "ppo", or its class.
+        env: A pool or whatever `make` takes; or a ReplayBuffer or a dataset's Path, to train
+            offline on it.
+        steps: Stop after the iteration that reaches this many; by default the preset's, or 1e6.
+        run_dir: Where to keep checkpoints, metrics and the policy. None writes nothing.
+        resume: Carry on the run in `run_dir`, or start it. What is not passed is as it was saved.
+        accept_changes: Resume although the env or the data differ from the run's, and record that.
+        stop_at: Stop once an evaluation is clearly at this score.
+        eval_env: A pool or an env to evaluate on; by default, more of `env`.
+        env_kwargs, wrappers, info_keys, workers, native, step_timeout, restarts: As for `make`.
+        net: Builds your own encoder, a module from observations to [B, F].
+        init: A run, its folder or a policy, from whose weights the policy starts.
+        demos: For R2D3, an expert's steps: a buffer, or a file that `datasets.from_file` reads.
+        actors: How many processes collect, each from `num_envs` envs, while this one learns.
+        ray: The address of a Ray cluster on which to run the actors.
+        callbacks: Stages to run after the stock ones.
+        device: Where the networks run; by default the CPU, or where a resumed run last did.
+        threads: The most to compute on; by default the usable cores.
+        **settings: Fields of the learner's Config, which override the preset.
+    """
+    kind, offline = learner_class(learner), is_dataset(env)
+    callbacks = checks.functions("callbacks", callbacks, "a list of functions of the context")
+    options = checked_options(
+        steps=steps,
+        seed=seed,
+        stop_at=stop_at,
+        threads=threads,
+        tensorboard=tensorboard or None,
+        actors=actors,
+    ) | {"on_ray": ray is not None}
+    for_make = {"env_kwargs": env_kwargs, "wrappers": wrappers, "info_keys": info_keys}
+    for_make |= {"workers": workers, "native": native}  # type: ignore[dict-item]
+    for_make |= {"step_timeout": step_timeout, "restarts": restarts}  # type: ignore[dict-item]
+    for_make = {name: value for name, value in for_make.items() if value is not None}
+    folder = None if run_dir is None else files.absolute(run_dir)
+    device = choose_device(device or _last_device(folder if resume else None))
+    training = None
+    try:
+        with _joined(device), signals.deferred(), contextlib.ExitStack() as stack:
+            saved = claim(stack, folder, resume)
+            name = name_of(eval_env if offline else env)
+            chosen = Settings(kind, name, offline, settings, options, saved)
+            seed = chosen.options["seed"]
+            seed = seeding.derive(seed, f"rank {ranks.rank()}") if ranks.rank() else seed
+            stack.enter_context(compute.seeded(seeding.derive(seed, "torch"), device))
+            count, masked = chosen.config.num_envs, _may_have_masks(folder, saved)
+            sources = Sources(stack, env, eval_env, for_make, count, saved, seed, masked)
+            if sources.envs:
+                chosen.adopt_num_envs(sources.envs.num_envs)
+            described = {field: EnvRecord.of(pool) for field, pool in sources.pools.items()}
+
+            cores = chosen.options["threads"] or _spare_cores(chosen.options)
+            stack.enter_context(compute.threads(cores))
+            stack.enter_context(compute.torch_threads(1))
+            agent = kind(sources.spec, chosen.config, net=net, device=device, seed=seed)
+            all_torch = net is not None or not compute.switched_on()
+            if _convolves_much(agent) or (chosen.options["threads"] and all_torch):
+                # Only where torch does the real work: otherwise its idle threads spin on the cores.
+                stack.enter_context(compute.torch_threads(cores))
+            first_weights = None if init is None else start_from(init, agent)
+            ranks.copy_from_first(agent)
+            if isinstance(source := sources.to_learn_from(agent), ReplayBuffer):
+                chosen.require_fit(source)
+            shown = feeding.demonstrations(agent, sources.envs, demos, seed)
+
+            record = RunRecord(
+                learner=policies.learner_name(kind),
+                env=described.get("env"),
+                eval_env=described.get("eval_env"),
+                spec=plain.from_spec(sources.spec),
+                offline=offline,
+                config=dataclasses.asdict(chosen.config),
+                inputs=_inputs(source, shown, net, first_weights) if folder else {},
+                device=device.type,
+                **chosen.options,
+            )
+            writes = folder if ranks.rank() == 0 else None
+            keeping = KeepRecord(record, saved, sources.pools, accept_changes, writes)
+            heading = title(agent, source, record, chosen.origin)
+            training = Training(agent, sources, keeping, folder, heading, quiet, seed)
+            collecting = stack.enter_context(contextlib.ExitStack())
+            if isinstance(source, ReplayBuffer):
+                stages = feeding.offline(agent, source, seed, record.seed, not training.evaluates)
+            elif record.actors:
+                stages = feeding.from_actors(agent, source, shown, seed, net, record.actors, ray)
+                if source is not env:
+                    source.close()
+            else:
+                stages = feeding.online(collecting, agent, source, shown, seed)
+            training.run(stages, list(callbacks), collecting)
+    except BaseException as error:
+        if training is not None and training.ctx.steps:
+            error.run = training.result()  # type: ignore[attr-defined]
+            error.add_note("The run so far is this exception's attribute `run`.")
+        raise
+    if training is None:
+        raise Error("a signal stopped the run before it began")
+    return training.result()
+
+
+def _joined(device: torch.device) -> contextlib.AbstractContextManager[None]:
+    return ranks.joined(device) if ranks.launched() else contextlib.nullcontext()
+
+
+def _last_device(folder: Path | None) -> str:
+    """A run that was on a GPU goes on there if this machine has one."""
+    on_gpu = folder and (folder / RECORD).exists() and RunRecord.read(folder).device == "cuda"
+    return "auto" if on_gpu else "cpu"
+
+
+def _may_have_masks(folder: Path | None, saved: RunRecord | None) -> bool:
+    """A run goes on as it began, though its env has since come to give action masks."""
+    if folder is None or saved is None or saved.env is None:
+        return True
+    if "info_keys" in saved.env.options:
+        return masks.KEY in saved.env.options["info_keys"]
+    return not (folder / POLICY).exists() or policies.needs_masks(folder / POLICY)
+
+
+def _inputs(
+    data: Pool | ReplayBuffer, demos: ReplayBuffer | None, net: Any, first_weights: str | None
+) -> dict[str, str]:
+    found = {} if first_weights is None else {INIT: first_weights}
+    if isinstance(data, ReplayBuffer):
+        found |= {"the dataset's length": str(len(data)), DATASET: f"#{digest(data)}"}
+    if demos is not None:
+        found[DEMOS] = f"#{digest(demos)}"
+    if net is not None:
+        found[NET] = fingerprints.name_of(net)
+    return found
+
+
+def _convolves_much(agent: Learner) -> bool:
+    layers = [each for each in agent.policy.modules() if isinstance(each, _ConvNd)]
+    return sum(layer.weight.numel() for layer in layers) >= _LARGE_CONVOLUTIONS
+
+
+def _spare_cores(options: dict[str, Any]) -> int:
+    """Those that are left to this learner by local actors and by the machine's other ranks."""
+    return max(limits.own_cores() - (0 if options["on_ray"] else options["actors"]), 1)
