@@ -10,6 +10,7 @@ import hypothesis
 import pytest
 
 import rlcore
+from rlcore import cli
 from tests import isolation
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -99,5 +100,19 @@ def run_privately(tmp_path):
         )
         assert (result.returncode == 0) == succeeds, result.stdout[-999:] + result.stderr[-5000:]
         return result
+
+    return run
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capfd):
+    """Runs a command line in this process, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["rlcore", *line.split()])
+        cli.main()
+        return capfd.readouterr().out
 
     return run

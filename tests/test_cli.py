@@ -11,9 +11,10 @@ import pytest
 import torch
 
 import rlcore
-from rlcore import cli, runs
 from rlcore.cli import plot
+from rlcore.training.record import RunRecord
 from tests.toys import Match
+from tests.training.helpers import STORED
 
 NOISY = """
 from tests.toys import Match
@@ -23,20 +24,6 @@ def make(offset):
     return Match(offset)
 """
 QUICK = "--steps 2000 --num-envs 4 --hidden 16 16 --quiet"
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capfd):
-    """Runs a command line in this process, and gives what it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["rlcore", *line.split()])
-        cli.main()
-        return capfd.readouterr().out
-
-    return run
 
 
 def test_json_is_all_that_the_program_prints_even_with_a_noisy_env(tmp_path, monkeypatch):
@@ -115,8 +102,8 @@ def test_flags_override_a_config_file_and_the_result_is_saved(encoding, newline,
     ]
     Path("run.toml").write_text(newline.join(lines), encoding, newline="")
     command("train --config run.toml --gamma 0.75 --seed 3")
-    record = runs.RunRecord.read("run")
-    assert (record.steps, record.seed, record.env_kwargs) == (100, 3, {"g": 3.5})
+    record = RunRecord.read("run")
+    assert (record.steps, record.seed, record.env.options["env_kwargs"]) == (100, 3, {"g": 3.5})
     assert [record.config[name] for name in ("num_envs", "lr", "hidden", "gamma", "epochs")] == [
         2,
         1,
@@ -130,8 +117,8 @@ def test_flags_override_a_config_file_and_the_result_is_saved(encoding, newline,
 
 
 def test_resume_gives_what_an_unbroken_run_does(command):
-    command(f"train dqn CartPole-v1 {QUICK} --run-dir straight")
-    command(f"train dqn CartPole-v1 {QUICK} --run-dir resumed --steps 1200")
+    command(f"train dqn CartPole-v1 {QUICK} --eval-every 0 --run-dir straight")
+    command(f"train dqn CartPole-v1 {QUICK} --eval-every 0 --run-dir resumed --steps 1200")
     command("resume resumed --steps 1600 --quiet")
     command("train dqn CartPole-v1 --run-dir resumed --resume --steps 2000 --quiet")
     torch.testing.assert_close(
@@ -155,7 +142,7 @@ def test_a_run_never_decides_what_is_imported_and_its_episodes_train_another(com
             "--workers 0 --json --run-dir offline"
         )
     )
-    assert (summary["steps"], runs.RunRecord.read("offline").offline) == (2001, True)
+    assert (summary["steps"], RunRecord.read("offline").offline) == (2001, True)
 
 
 def test_an_offline_run_remembers_the_env_that_it_is_scored_on(command):
@@ -177,7 +164,7 @@ def test_eval_films_a_whole_episode(command):
     command('train ppo Pendulum-v1 --env-kwargs {"max_episode_steps":12} --run-dir run ' + QUICK)
     command("eval run --episodes 2 --video film.mp4")
     frames = imageio.mimread("film.mp4")
-    assert (len(frames), frames[0].shape) == (12, (500, 500, 3))
+    assert (len(frames), frames[0].shape) == (13, (500, 500, 3))
     assert not np.array_equal(frames[0], frames[-1])
 
 
@@ -200,11 +187,11 @@ def test_plot_averages_seeds_and_names_what_differs(command):
     curves = {"a": (0, 0.5, [0, 10]), "b": (1, 0.5, [20, 50]), "c": (0, 0.9, [1, 1])}
     for name, (seed, gamma, scores) in curves.items():
         Path(name).mkdir()
-        runs.RunRecord(
-            "ppo", "_$x^$", None, {}, {}, False, {"gamma": gamma}, seed, 9, None, 1, False
-        ).write(Path(name))
+        saved = json.loads((STORED / "version-1-run/run.json").read_text())
+        own = {"learner": "ppo", "env": "_$x^$", "config": {"gamma": gamma}, "seed": seed}
+        Path(name, "run.json").write_text(json.dumps(saved | own))
         records = [{"steps": 100 * i, "seconds": i, "evaluation": s} for i, s in enumerate(scores)]
-        Path(name, runs.METRICS).write_text(
+        Path(name, "metrics.jsonl").write_text(
             "".join(json.dumps(r) + "\n" for r in records) + '{"half a li'
         )
     (axes,) = plot.draw(tuple(map(Path, curves)), "seconds", "evaluation").axes

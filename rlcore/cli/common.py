@@ -2,26 +2,25 @@
 
 import contextlib
 import dataclasses
+import decimal
 import importlib
 import json
 import os
-import shlex
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-import gymnasium
 import tyro
 
-import rlcore
-from rlcore import checks, runs
-from rlcore.configs import CONFIGS
-from rlcore.envs import Pool
-from rlcore.envs.making import make_for_training
+from rlcore import checks
+from rlcore.configs.hints import hint
 from rlcore.errors import missing_extra
+from rlcore.evaluation import Evaluation
 
 _T = TypeVar("_T")
+_NUMBER = re.compile(r"[+-]?\d+(_\d+)*(\.\d*)?([eE]\+?\d\d?)?")
 
 
 def json_object(flag: str, text: str) -> dict[str, Any]:
@@ -53,14 +52,22 @@ def parse(kind: type[_T], args: list[str], command: str, description: str | None
     known = {"--help", *_flags(kind)}
     for word in args:
         if word.startswith("--"):
-            checks.one_of("flag", word.partition("=")[0].replace("_", "-"), known)
+            flag = word.partition("=")[0].replace("_", "-")
+            settings = [each[2:].replace("-", "_") for each in known]
+            advice = hint(flag[2:].replace("-", "_"), settings, as_flag)
+            checks.one_of("flag", flag, known, advice)
     return tyro.cli(
         kind,
         args=args,
         prog=f"rlcore {command}",
         description=description,
         config=(tyro.conf.OmitArgPrefixes,),
+        registry=_TYPES,
     )
+
+
+def as_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _flags(kind: Any) -> Iterator[str]:
@@ -76,6 +83,12 @@ def rounded(number: float) -> str:
     return f"{number:.1f}" if abs(number) >= 10 else f"{number:.3g}"
 
 
+def counted(result: Evaluation) -> str:
+    """How many episodes it has, and how many of them were cut."""
+    count, cut = len(result.returns), f", {result.cut} cut short" if result.cut else ""
+    return f"{count} episode{'s' * (count > 1)}{cut}"
+
+
 def require_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
@@ -83,59 +96,26 @@ def require_extra(module: str, extra: str) -> Any:
         raise missing_extra(error.name, extra) from error
 
 
-def stock_record(run_dir: Path) -> runs.RunRecord:
-    """The record of a run whose learner the command line can build."""
-    record = runs.RunRecord.read(run_dir)
-    if record.learner not in CONFIGS:
-        raise ValueError(
-            f"{run_dir} was trained with your own {record.learner}, "
-            "so it can be used only from Python: rlcore.load(path, learner=...)"
-        )
-    return record
+def _whole_number(words: list[str]) -> int:
+    """Counts are often written as 1e6."""
+    number = decimal.Decimal(words[0]) if _NUMBER.fullmatch(words[0]) else None
+    if number is None or number != int(number):
+        raise ValueError(f"{words[0]!r} is not a whole number")
+    return int(number)
 
 
-def env_kwargs(text: str | None, saved: runs.RunRecord | None) -> dict[str, Any]:
-    """Those given on the command line, or else the run's own."""
-    return (
-        json_object("--env-kwargs", text) if text is not None else saved.env_kwargs if saved else {}
+_TYPES = tyro.constructors.ConstructorRegistry()
+
+
+@_TYPES.primitive_rule
+def _as_people_write_them(info: tyro.constructors.PrimitiveTypeInfo) -> Any:
+    if info.type not in (int, Path):
+        return None
+    kind: Any = info.type
+    return tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar=kind.__name__.upper(),
+        instance_from_str=_whole_number if kind is int else lambda w: Path(w[0]).expanduser(),
+        is_instance=lambda value: isinstance(value, kind),
+        str_from_instance=lambda value: [str(value)],
     )
-
-
-@dataclasses.dataclass
-class SavedRun:
-    run_dir: tyro.conf.Positional[Path]
-    """The run's folder."""
-    env: str | None = None
-    """An id, module:factory or C++ file. Needed unless Gymnasium knows the run's env."""
-
-    env_kwargs: str | None = None
-    """Keywords for the env, as a JSON object; by default the run's."""
-
-    def record(self) -> runs.RunRecord:
-        return stock_record(self.run_dir)
-
-    def env_and_kwargs(self) -> tuple[str, dict[str, Any]]:
-        """A file never decides what is imported, so only an id in the registry is taken from it."""
-        record = self.record()
-        if missing := self._missing(record):
-            needs = " and ".join(missing)
-            raise ValueError(
-                f"{self.run_dir} needs {needs} passed again: {' '.join(missing.values())}"
-            )
-        env = self.env or record.env_source or ""
-        return env, env_kwargs(self.env_kwargs, record)
-
-    def _missing(self, record: runs.RunRecord) -> dict[str, str]:
-        """What must be given again and has not been, with the flag for each."""
-        if self.env is not None or record.env_source in gymnasium.registry:
-            return {}
-        return {f"its env ({record.env})": f"--env {shlex.quote(record.env_source or 'ENV')}"}
-
-    def make(self, num_envs: int, workers: int | None = None, **more_kwargs: Any) -> Pool:
-        env, kwargs = self.env_and_kwargs()
-        return make_for_training(env, num_envs, workers=workers, env_kwargs=kwargs | more_kwargs)
-
-    def policy(self, envs: Pool) -> Any:
-        policy = rlcore.load(self.run_dir)
-        policy.spec.require_same_spaces(envs.spec, "the env")
-        return policy

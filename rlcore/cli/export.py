@@ -8,7 +8,8 @@ import tyro
 
 import rlcore
 from rlcore import files
-from rlcore.cli.common import parse, stock_record
+from rlcore.cli.common import parse
+from rlcore.cli.saved_run import stock_record
 
 
 @dataclasses.dataclass

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, Literal
@@ -9,8 +10,10 @@ from typing import Any, Literal
 import numpy as np
 import tyro
 
-from rlcore import checks, runs
+from rlcore import checks
+from rlcore.checkpoints.folder import METRICS, read_metrics
 from rlcore.cli.common import parse, require_extra
+from rlcore.training.record import RunRecord
 
 _POINTS = 400
 
@@ -43,22 +46,23 @@ def draw(folders: tuple[Path, ...], x: str, y: str) -> Any:
     figure = require_extra("matplotlib.figure", "plot").Figure((7, 4.2), layout="constrained")
     axes = figure.subplots()
     groups: dict[str, list[np.ndarray]] = defaultdict(list)
-    for folder in folders:
-        record, history = runs.RunRecord.read(folder), runs.read_metrics(folder / runs.METRICS)
+    for folder in {folder.resolve(): folder for folder in folders}.values():
+        record, (history, _) = RunRecord.read(folder), read_metrics(folder / METRICS)
         checks.one_of(f"metric in {folder}:", y, {name for entry in history for name in entry})
-        alike = {"learner": record.learner, "env": record.env, **record.env_kwargs, **record.config}
-        groups[json.dumps(alike)].append(np.array([(e[x], e[y]) for e in history if y in e]).T)
+        env = record.env
+        named = {"learner": record.learner, "env": env.name if env else "a dataset"}
+        alike = record.settings | named | ({"factory": env.factory} if env else {})
+        curve = np.array([(entry[x], entry[y]) for entry in history if y in entry]).T
+        groups[json.dumps(alike, sort_keys=True)].append(curve)
 
     lines = []
     for curves in groups.values():
-        # A run that stopped early, as at a score, keeps its last value, so that the mean stays one
-        # of all the seeds.
-        grid = np.linspace(min(c[0, 0] for c in curves), max(c[0, -1] for c in curves), _POINTS)
-        values = np.array([np.interp(grid, *curve) for curve in curves])
-        (line,) = axes.plot(grid, values.mean(0), marker="o" if grid[0] == grid[-1] else None)
-        axes.fill_between(
-            grid, values.min(0), values.max(0), color=line.get_color(), alpha=0.2, linewidth=0
+        grid, values = _on_one_grid(curves)
+        mean, low, high = (each(values, 0) for each in (np.nanmean, np.nanmin, np.nanmax))
+        (line,) = axes.plot(
+            grid, mean, marker="o" if all(c.shape[1] == 1 for c in curves) else None
         )
+        axes.fill_between(grid, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         lines.append(line)
 
     settings = [json.loads(key) for key in groups]
@@ -82,6 +86,15 @@ def draw(folders: tuple[Path, ...], x: str, y: str) -> Any:
     return figure
 
 
+def _on_one_grid(curves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """[curves, points], with NaN before a curve begins and after it ends."""
+    ends = np.array([curve[0, [0, -1]] for curve in curves])
+    grid = np.union1d(np.linspace(ends.min(), ends.max(), _POINTS), ends)
+    values = np.array([np.interp(grid, x, y, np.nan, np.nan) for x, y in curves])
+    covered = ~np.isnan(values).all(0)
+    return grid[covered], values[:, covered]
+
+
 def _label(own: dict[str, Any], everyone: list[dict[str, Any]], seeds: int) -> str:
     """Names the settings that tell this group from others of the same learner and env."""
     rivals = [
@@ -90,10 +103,15 @@ def _label(own: dict[str, Any], everyone: list[dict[str, Any]], seeds: int) -> s
         if (other["learner"], other["env"]) == (own["learner"], own["env"])
     ]
     differing = [
-        f"{name}={value}"
+        f"{_short(name)}={value}"
         for name, value in own.items()
         if any(r.get(name) != value for r in rivals)
     ]
     return ", ".join(
         [f"{own['learner']} on {own['env']}", *differing, f"{seeds} seed{'s' * (seeds > 1)}"]
     )
+
+
+def _short(name: str) -> str:
+    """The keyword or attribute alone, out of env_kwargs['g'] or the attribute 'g'."""
+    return re.sub(r"(env_kwargs\[|the attribute )'(.*)'\]?", r"\2", name)

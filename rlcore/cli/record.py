@@ -1,47 +1,50 @@
 """`rlcore record`."""
 
+import contextlib
 import dataclasses
+import sys
 from pathlib import Path
 
 import tyro
 
 import rlcore
 from rlcore import checks, masks
-from rlcore.cli.common import SavedRun, parse, rounded, stdout_kept_clear
-from rlcore.evaluation import PYTHON_EVAL_ENVS
+from rlcore.cli.common import parse, rounded, stdout_kept_clear
+from rlcore.cli.saved_run import Playing
 from rlcore.replay.options import mask_fields
 
 
-@dataclasses.dataclass
-class Arguments(SavedRun):
+@dataclasses.dataclass(kw_only=True)
+class Arguments(Playing):
     """Save episodes of a run's best policy as a dataset, which ReplayBuffer.load reads."""
 
     out: Path = Path("episodes.replay")
     """The file to write, which must not exist yet."""
-    episodes: int = 100
-    """How many."""
     explore: tyro.conf.FlagCreatePairsOff[bool] = False
     """Act as in training, not deterministically."""
-    seed: int = 0
-    """For the envs."""
 
 
 def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "record")
-    count = min(checks.integer("--episodes", parsed.episodes), PYTHON_EVAL_ENVS)
+    count = checks.integer("--episodes", parsed.episodes)
     if parsed.out.exists():
         raise ValueError(f"{parsed.out} already exists; choose another name with --out")
-    if parsed.out.suffix.lower() == ".npz":
+    if parsed.out.suffix.lower() in (".npz", ".h5", ".hdf5"):
         raise ValueError(f"--out is {parsed.out}, but the file is a saved buffer; name it *.replay")
-    with stdout_kept_clear(), parsed.make(count) as envs:
-        collector = rlcore.Collector(parsed.policy(envs), envs, explore=parsed.explore)
+    episodes, returns = list[rlcore.Batch](), list[float]()
+    with stdout_kept_clear(), contextlib.ExitStack() as stack:
+        policy, opened = parsed.open(stack, count)
+        envs, longest = opened.pool, parsed.cut_at(opened.pool)
+        collector = rlcore.Collector(policy, envs, explore=parsed.explore)
         collector.reset(seed=parsed.seed)
-        episodes = collector.episodes(parsed.episodes)
+        while left := count - len(episodes):
+            episodes += collector.episodes(min(left, envs.num_envs), max_length=longest)
+            # The statistics have a game's own score, where its rewards are clipped for learning.
+            returns += collector.stats.returns.tolist() if collector.stats else []
+    if len(returns) < count and max(map(len, episodes)) == longest:
+        print(f"episodes were cut after {longest:,} steps; see --max-length", file=sys.stderr)
     fields = mask_fields(envs.spec) if masks.KEY in episodes[0] else {}
     buffer = rlcore.datasets.from_episodes(episodes, envs.spec, fields=fields)
     buffer.save(parsed.out)
-    mean = sum(float(episode.reward.sum()) for episode in episodes) / len(episodes)
-    print(
-        f"wrote {len(episodes)} episodes ({len(buffer):,} steps, mean return {rounded(mean)}) "
-        f"to {parsed.out}"
-    )
+    mean = f", mean return {rounded(sum(returns) / len(returns))}" if returns else ""
+    print(f"wrote {len(episodes)} episodes ({len(buffer):,} steps{mean}) to {parsed.out}")

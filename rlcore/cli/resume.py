@@ -3,9 +3,9 @@
 import dataclasses
 
 from rlcore.cli import launch
-from rlcore.cli.common import SavedRun, parse
-from rlcore.configs import CONFIGS
-from rlcore.runs import RunRecord
+from rlcore.cli.common import parse
+from rlcore.cli.saved_run import SavedRun, stock_record
+from rlcore.training.record import RunRecord
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -15,8 +15,10 @@ class Arguments(launch.Options, SavedRun):
     steps: int | None = None
     """Stop once this many transitions are in; by default the number saved."""
 
-    def _missing(self, record: RunRecord) -> dict[str, str]:
-        missing = super()._missing(record)
+    def missing(self, record: RunRecord) -> dict[str, str]:
+        missing = super().missing(record)
+        if record.eval_env and not (record.eval_env.registered_id or self.eval_env):
+            missing[f"its eval_env ({record.eval_env.name})"] = "--eval-env ENV"
         if record.offline and self.data is None:
             missing["its dataset"] = "--data FILE"
         elif not record.offline and record.config.get("demo_ratio") and self.demos is None:
@@ -26,16 +28,5 @@ class Arguments(launch.Options, SavedRun):
 
 def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "resume")
-    record = parsed.record()
-    env, kwargs = parsed.env_and_kwargs()
-    config = CONFIGS[record.learner](**record.config)
-    launch.launch(
-        parsed,
-        learner=record.learner,
-        env=env,
-        env_kwargs=kwargs,
-        config=config,
-        seed=record.seed,
-        run_dir=parsed.run_dir,
-        resume=True,
-    )
+    record = stock_record(parsed.run_dir)
+    launch.launch(parsed, record.learner, parsed.source(record), parsed.run_dir, resume=True)

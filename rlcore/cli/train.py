@@ -7,17 +7,18 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from rlcore import checks, runs
+from rlcore import checks
+from rlcore.checkpoints.folder import RECORD
 from rlcore.cli import launch
-from rlcore.cli.common import env_kwargs, parse
+from rlcore.cli.common import as_flag, parse
 from rlcore.configs import CONFIGS
-from rlcore.envs.making import name_of
+from rlcore.configs.hints import hint
 from rlcore.presets import preset
 
 _LARGEST_CONFIG_BYTES = 2**20
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class Arguments(launch.Options):
     """Train a learner on an env: rlcore train LEARNER ENV [flags], or rlcore train --config FILE.
 
@@ -31,8 +32,8 @@ class Arguments(launch.Options):
     """Where to keep checkpoints, metrics and the policy; without it nothing is written."""
     resume: bool = False
     """Carry on the run in --run-dir, or start it if there is none."""
-    env_kwargs: str | None = None
-    """Keywords for the env, as a JSON object."""
+    init: Path | None = None
+    """A run's folder or a policy's file, from whose weights the policy starts."""
     config: Path | None = None
     """A TOML file with learner, env and any of these flags, which the command line overrides."""
 
@@ -48,23 +49,22 @@ def main(args: list[str]) -> None:
         raise ValueError(
             "expected rlcore train LEARNER ENV [flags], with the learner and env first"
         )
+    learner = str(learner).lower()
     checks.one_of("learner", learner, CONFIGS)
 
     own = [field.name for field in dataclasses.fields(Arguments)]
     fields = [field.name for field in dataclasses.fields(CONFIGS[learner])]
     for name in written:
-        checks.one_of("setting", name, [*own, *fields])
-    tuned = {
-        name: value for name, value in preset(learner, name_of(str(env))).items() if name != "steps"
-    }
+        checks.one_of("setting", name, [*own, *fields], hint(name, fields))
+    tuned = {name: value for name, value in preset(learner, str(env)).items() if name != "steps"}
     from_file = {name: written[name] for name in fields if name in written}
     defaults = CONFIGS[learner](**tuned | from_file)
     both = dataclasses.make_dataclass(
-        "Train", [("settings", type(defaults), defaults)], bases=(Arguments,)
+        "Train", [("settings", type(defaults), defaults)], bases=(Arguments,), kw_only=True
     )
     # The file's flags go first, so that tyro checks them and those given later win.
     flags = [
-        word for name in own if name in written for word in _as_flag(name, written[name])
+        word for name in own if name in written for word in _as_words(name, written[name])
     ] + flags
     parsed: Any = parse(
         both,
@@ -86,21 +86,10 @@ def main(args: list[str]) -> None:
         for name in fields
         if name in asked or name in from_file
     }
-    resuming = parsed.resume and parsed.run_dir and (parsed.run_dir / runs.RECORD).exists()
-    saved = runs.RunRecord.read(parsed.run_dir) if resuming else None
-    launch.launch(
-        parsed,
-        learner=learner,
-        env=env,
-        env_kwargs=env_kwargs(parsed.env_kwargs, saved),
-        config=CONFIGS[learner](**saved.config)
-        if saved and saved.learner == learner
-        else parsed.settings,
-        seed=parsed.seed if parsed.seed is not None else saved.seed if saved else 0,
-        run_dir=parsed.run_dir,
-        resume=parsed.resume,
-        **settings,
-    )
+    resuming = parsed.resume and parsed.run_dir and (parsed.run_dir / RECORD).exists()
+    seed = 0 if parsed.seed is None and not resuming else parsed.seed
+    settings |= {"seed": seed, "resume": parsed.resume, "init": parsed.init}
+    launch.launch(parsed, learner, env, parsed.run_dir, **settings)
 
 
 def _read_config(flags: list[str]) -> dict[str, Any]:
@@ -111,7 +100,7 @@ def _read_config(flags: list[str]) -> dict[str, Any]:
     ]
     if "--config" not in words[:-1]:
         return {}
-    path = words[words.index("--config") + 1]
+    path = Path(words[words.index("--config") + 1]).expanduser()
     with open(path, "rb") as file:
         content = file.read(_LARGEST_CONFIG_BYTES + 1)
     if len(content) > _LARGEST_CONFIG_BYTES:
@@ -120,19 +109,21 @@ def _read_config(flags: list[str]) -> dict[str, Any]:
         table = tomllib.loads(content.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
-    settings = {name.replace("-", "_"): _whole(value) for name, value in table.items()}
+    settings = {name.replace("-", "_"): value for name, value in table.items()}
     if len(settings) < len(table):
         raise ValueError(f"{path} gives a setting twice, with - and with _")
     return settings
 
 
-def _whole(value: Any) -> Any:
-    """To TOML 1e6 is a float, but people write counts that way."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _as_flag(name: str, value: Any) -> list[str]:
-    flag = "--" + name.replace("_", "-")
+def _as_words(name: str, value: Any) -> list[str]:
+    flag = as_flag(name)
     if isinstance(value, bool):
+        if not isinstance(getattr(Arguments, name), bool):
+            raise TypeError(f"{name} is {str(value).lower()}, but it is not a switch")
         return [flag] * value
-    return [f"{flag}={json.dumps(value) if isinstance(value, dict) else value}"]
+    if isinstance(value, list):
+        return [flag, *map(str, value)]
+    try:
+        return [f"{flag}={json.dumps(value) if isinstance(value, dict) else value}"]
+    except TypeError as error:
+        raise TypeError(f"{name} has a date or time; put it in quotes") from error
