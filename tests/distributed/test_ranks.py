@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from rlcore import runs
+from rlcore.checkpoints.folder import numbered, read_metrics
+from tests.training.helpers import checkpoint_in
 
 TORCHRUN = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
 
@@ -60,7 +61,7 @@ TRAIN = """
             name, "CartPole-v1", steps=steps, run_dir=folder, resume=True, seed=3, eval_episodes=5,
             callbacks=[lambda ctx: seen.append(float(ctx.batch.obs.sum())), *callbacks],
         )
-        weights = [p.sum().item() for p in run.policy.state_dict().values() if hasattr(p, "sum")]
+        weights = [p.sum().item() for p in run.last_policy.parameters()]
         with open(f"{folder}-{steps}-{os.environ['RANK']}.json", "w") as file:
             json.dump({"same": [run.score, run.steps, weights], "own": seen[-1]}, file)
 """
@@ -81,7 +82,9 @@ def test_ranks_are_one_run_that_resumes_exactly(name, run_privately, tmp_path):
         [json.loads((tmp_path / f"{folder}-12000-{rank}.json").read_text()) for rank in (0, 1)]
         for folder in ("straight", "stopped")
     )
-    assert straight == stopped
+    assert [(each["own"], each["same"][1:]) for each in straight] == [
+        (each["own"], each["same"][1:]) for each in stopped
+    ]
     assert straight[0]["same"] == straight[1]["same"]
     assert straight[0]["own"] != straight[1]["own"]
     assert result.stderr.count("2 such ranks") == 3
@@ -89,7 +92,7 @@ def test_ranks_are_one_run_that_resumes_exactly(name, run_privately, tmp_path):
         ".lock",
         "checkpoint",
     }
-    last = runs.read_metrics(tmp_path / "straight/metrics.jsonl")[-1]
+    last = read_metrics(tmp_path / "straight/metrics.jsonl")[0][-1]
     assert last["steps"] == straight[0]["same"][1]
 
 
@@ -107,8 +110,8 @@ def test_a_signal_to_one_rank_saves_all_and_a_half_written_checkpoint_is_passed_
     """
     )
     run_privately(script, *TORCHRUN, succeeds=False)
-    (newest,) = runs.checkpoints(tmp_path / "run")
-    assert [path.name for path in runs.checkpoints(tmp_path / "run/rank-1")] == [newest.name]
+    (newest,) = numbered(tmp_path / "run").values()
+    assert [path.name for path in numbered(tmp_path / "run/rank-1").values()] == [newest.name]
     shutil.copytree(newest, tmp_path / "run/checkpoint-99")
     (tmp_path / "run/checkpoint-99/state.safetensors").write_text(
         "only the first rank got this far"
@@ -147,3 +150,33 @@ def test_ranks_share_no_random_stream_and_one_may_load_a_policy(run_privately, t
     first, second = ({draw for rank, draw in lines if rank == own} for own in "01")
     assert len(first) > 8
     assert not first & second
+
+
+def test_repeated_sigterms_and_a_hung_env_on_one_rank_still_save_every_rank(
+    run_privately, tmp_path
+):
+    script = """
+        import os, signal, threading, time
+        import rlcore
+        from rlcore import limits
+        from tests.training.helpers import Cue
+
+        def pester():
+            for _ in range(300):
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(0.005)
+
+        def stall(ctx):
+            if ctx.steps == 400:
+                if os.environ["RANK"] == "1":
+                    envs.set_attr("delay", 1000)
+                threading.Timer(0.2, pester).start()
+
+        with rlcore.make(Cue, 4) as envs:
+            assert envs.workers == max(limits.usable_cores() // 2, 1)
+            options = {"horizon": 10, "eval_every": 0, "callbacks": stall}
+            rlcore.train("ppo", envs, steps=10**6, seed=0, run_dir="run", **options)
+        """
+    run_privately(script, *TORCHRUN, succeeds=False)
+    for folder in ("run", "run/rank-1"):
+        assert checkpoint_in(tmp_path / folder)["context"]["env_steps"] == 400

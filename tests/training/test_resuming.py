@@ -10,10 +10,12 @@ import torch
 
 import rlcore
 from examples.actor_critic import ActorCritic
-from rlcore import checkpoint, loop, runs
+from rlcore import loop
+from rlcore.checkpoints import serialization
+from rlcore.checkpoints.folder import POLICY, RECORD
 from tests.toys import Counter, Match
+from tests.training.helpers import STORED, checkpoint_in, contents
 
-STORED = Path(__file__).parent / "stored"
 SMALL = {
     "seed": 0,
     "quiet": True,
@@ -61,16 +63,19 @@ def train(case, folder, steps, **more):
 
 
 def weights(folder):
-    return checkpoint.read(folder)["stages"]["Learn"]["learner"]
+    return checkpoint_in(folder)["stages"]["Learn"]["learner"]
 
 
-def assert_same_run(first, second):
-    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
-    torch.testing.assert_close(
-        *(checkpoint._read(f / runs.POLICY, "policy")["weights"] for f in (first, second)),
-        rtol=0,
-        atol=0,
-    )
+def assert_same_run(straight, resumed):
+    """The resumed run's policy may instead be a better one, from where it had first ended."""
+    torch.testing.assert_close(weights(straight), weights(resumed), rtol=0, atol=0)
+    first, second = (serialization.read(f / POLICY, "policy") for f in (straight, resumed))
+    ended = [serialization.read(path, "policy")["evaluation"] for path in resumed.glob("policy-*")]
+    if first["evaluation"] != second["evaluation"] and second["evaluation"] in ended:
+        sign = -1 if "error" in first["evaluation"]["conditions"] else 1
+        assert sign * (second["evaluation"]["score"] - first["evaluation"]["score"]) > 0
+    else:
+        torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
 
 
 def test_a_run_stopped_and_resumed_in_a_new_process_ends_with_the_same_bits(tmp_path, run_script):
@@ -78,7 +83,7 @@ def test_a_run_stopped_and_resumed_in_a_new_process_ends_with_the_same_bits(tmp_
         train(case, tmp_path / case / "straight", 2000)
         train(case, tmp_path / case / "resumed", 1000)
     run_script("""
-        from tests.test_resuming import CASES, train
+        from tests.training.test_resuming import CASES, train
         for case in CASES:
             train(case, f"{case}/resumed", 1500, resume=True)
             train(case, f"{case}/resumed", 2000, resume=True)
@@ -109,14 +114,14 @@ def test_resuming_changes_no_setting_and_a_finished_run_does_no_more(tmp_path):
 
 def test_a_refused_resume_changes_nothing(tmp_path, make):
     train("dqn", tmp_path, 200, callbacks=[Tally()])
-    before = (tmp_path / runs.RECORD).read_bytes()
+    before = (tmp_path / RECORD).read_bytes()
     with pytest.raises(rlcore.Error, match="state of Tally"):
         train("dqn", tmp_path, 999, resume=True)
     with pytest.raises(ValueError, match="trains on an env, not on a dataset"):
         rlcore.train(
             "dqn", rlcore.ReplayBuffer(9, make("CartPole-v1").spec), run_dir=tmp_path, resume=True
         )
-    assert (tmp_path / runs.RECORD).read_bytes() == before
+    assert (tmp_path / RECORD).read_bytes() == before
 
 
 def test_extending_a_finished_run_keeps_the_policy_that_it_ended_with(tmp_path):
@@ -167,7 +172,7 @@ class Tally:
 
 
 SLOW_RUN = """
-    from tests.test_resuming import train
+    from tests.training.test_resuming import train
     def halt(ctx):
         if ctx.steps == 500:
             print("now")
@@ -185,7 +190,7 @@ def test_a_signal_saves_and_then_takes_its_course(number, tmp_path, start_script
     process.send_signal(number)
     assert ("KeyboardInterrupt" in process.communicate()[1]) == (number == signal.SIGINT)
     assert process.returncode == -number
-    assert checkpoint.read(tmp_path / "stopped")["context"]["env_steps"] == 500
+    assert checkpoint_in(tmp_path / "stopped")["context"]["env_steps"] == 500
     train("ppo", tmp_path / "stopped", 2000, resume=True)
     train("ppo", tmp_path / "straight", 2000)
     assert_same_run(tmp_path / "straight", tmp_path / "stopped")
@@ -214,7 +219,7 @@ def test_kills_at_random_moments_lose_nothing(tmp_path):
         process.join()
         assert process.exitcode == -9
         during_a_save += (tmp_path / "killed" / "checkpoint.partial").exists()
-    steps = checkpoint.read(tmp_path / "killed")["context"]["env_steps"] + 100
+    steps = checkpoint_in(tmp_path / "killed")["context"]["env_steps"] + 100
     resumed = train("dqn", tmp_path / "killed", steps, resume=True)
     train("dqn", tmp_path / "straight", steps)
     assert_same_run(tmp_path / "straight", tmp_path / "killed")
@@ -256,16 +261,16 @@ def test_a_nan_loss_names_its_update_and_replaces_nothing(case, tmp_path):
     with pytest.raises(rlcore.Error, match="diverged") as caught:
         train(case, tmp_path, 2000, net=Spoiled, callbacks=[spoil])
     assert str(caught.value).endswith(f"nan at update {Spoiled.broken + 1}")
-    assert checkpoint.read(tmp_path)["context"]["updates"] == Spoiled.broken
+    assert checkpoint_in(tmp_path)["context"]["updates"] == Spoiled.broken
     assert all(p.isfinite().all() for p in rlcore.load(tmp_path, net=Spoiled).parameters())
 
 
 def test_a_folder_that_holds_a_run_is_never_overwritten(tmp_path):
     train("ppo", tmp_path, 100)
-    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    before = contents(tmp_path)
     with pytest.raises(rlcore.Error, match="already holds a run"):
         train("ppo", tmp_path, 100)
-    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert before == contents(tmp_path)
 
 
 def test_python_envs_resume_truncated_with_their_attributes_and_say_so(tmp_path, make, caplog):
@@ -286,7 +291,7 @@ def test_python_envs_resume_truncated_with_their_attributes_and_say_so(tmp_path,
     envs.set_attr("level", 2)
     resumed(envs, 2)
     resumed(envs := make(Counter, env_kwargs={"length": 5}), 8)
-    buffer = rlcore.ReplayBuffer.load(checkpoint.read(tmp_path)["stages"]["Collect"]["buffer"])
+    buffer = rlcore.ReplayBuffer.load(checkpoint_in(tmp_path)["stages"]["Collect"]["buffer"])
     assert [(len(e), e.truncated[-1]) for e in buffer.episodes()] == [(2, True), (5, False)]
     assert envs.get_attr("level") == [2]
     assert "open episodes were truncated" in caplog.text
@@ -327,13 +332,13 @@ def test_load_names_the_part_that_must_be_passed_again(case, missing, tmp_path):
 
 
 def test_damage_to_a_saved_policy_is_a_clear_error(tmp_path):
-    whole, rng = (STORED / "version-1-run" / runs.POLICY).read_bytes(), random.Random(0)
+    whole, rng = (STORED / "version-1-run" / POLICY).read_bytes(), random.Random(0)
     for at in range(0, len(whole), 7):
         for damaged in (
             whole[:at],
             whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :],
         ):
-            (tmp_path / runs.POLICY).write_bytes(damaged)
+            (tmp_path / POLICY).write_bytes(damaged)
             with pytest.raises(rlcore.Error, match=r"damaged|not a file that rlcore saved"):
                 rlcore.load(tmp_path)
 

@@ -108,6 +108,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
         ({"hidden": 64}, "hidden is 64"),
         ({"name": "dqn", "env": "Pendulum-v1"}, "DQN takes a Discrete"),
         ({"stop_at": 1}, "stop_at needs evaluations"),
+        ({"actors": 2, "vtrace": False}, "vtrace is False, but actors need it"),
         ({"device": "abacus"}, "device is 'abacus'"),
         ({"net": torch.nn.Identity()}, "a function that builds a module"),
     ],
@@ -115,3 +116,29 @@ def test_a_loss_that_is_not_finite_stops_the_run():
 def test_a_wrong_argument_is_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         quick(**options)
+
+
+def test_arguments_are_read_as_they_were_meant():
+    seen = []
+    run = quick("PPO", steps=1e3, num_envs=4.0, callbacks=lambda ctx: seen.append(ctx.steps))
+    assert seen[-1] == run.steps >= 1000
+    with pytest.raises(TypeError, match=r"steps is 1\.5, expected an integer"):
+        quick(steps=1.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "hint"),
+    [
+        ("sac", "alpha", "initial.temperature.*priority.exponent"),
+        ("ppo", "total_timesteps", "calls it .{1,2}steps"),
+        ("ppo", "learning_rate", "calls it .{1,2}lr"),
+        ("ppo", "ent_coef", "entropy.weight"),
+        ("sac", "ent_coef", "initial.temperature"),
+        ("dqn", "target_update_interval", "target.period.*in updates"),
+    ],
+)
+def test_another_librarys_name_gets_rlcores(name, setting, hint, command):
+    with pytest.raises(ValueError, match=hint):
+        quick(name, "Pendulum-v1", **{setting: 1})
+    with pytest.raises(SystemExit, match=hint):
+        command(f"train {name} Pendulum-v1 --{setting} 1")
