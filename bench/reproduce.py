@@ -13,6 +13,7 @@ from pathlib import Path
 import rlcore
 from bench.doorkey_expert import demonstrations
 from rlcore import tasks
+from rlcore.envs.making import make_for_training
 from tests import isolation
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -25,7 +26,10 @@ BLIND, DOOR_KEY = "CartPole without velocities", "MiniGrid-DoorKey-8x8, % solved
 def online(learner, env, **settings):
     def row(seed):
         run = rlcore.train(learner, env, seed=seed, quiet=True, **settings)
-        return run, run.score
+        if len(run.evaluation.returns) == 100:
+            return run, run.score
+        with make_for_training(env, 10) as envs:
+            return run, rlcore.evaluate(run.policy, envs, 100, seed=1000 + seed).mean
 
     return row
 

@@ -3,10 +3,13 @@
 import time
 
 import numpy as np
+import pytest
 from gymnasium import spaces
 
 import rlcore
-from rlcore import checkpoint, loop
+from rlcore import loop
+from rlcore.checkpoints import serialization
+from rlcore.loop import evaluating
 
 
 def test_cost_per_stage(note):
@@ -48,7 +51,7 @@ def test_share_of_checkpoints(note, tmp_path):
             self.seconds += time.perf_counter() - start
 
         def state_dict(self):
-            return {"buffer": checkpoint.Contents(buffer)}
+            return {"buffer": serialization.Contents(buffer)}
 
         def load_state_dict(self, state):
             raise NotImplementedError
@@ -59,3 +62,28 @@ def test_share_of_checkpoints(note, tmp_path):
         "checkpoints of a 1 GB buffer: "
         f"{1 - work.seconds / (time.perf_counter() - start):.1%} of a 150 s run"
     )
+
+
+@pytest.mark.parametrize(
+    ("learner", "env", "steps"),
+    [
+        ("ppo", "CartPole-v1", 5 * 10**6),
+        ("ppo", "Swimmer-v5", 10**6),
+        ("sac", "Swimmer-v5", 20_000),
+    ],
+)
+def test_share_of_evaluation(learner, env, steps, note, monkeypatch):
+    """With default settings, and the final score included."""
+    seconds = []
+
+    def timed(*args, evaluate=evaluating.evaluate_within, **kwargs):
+        start = time.perf_counter()
+        result = evaluate(*args, **kwargs)
+        seconds.append(time.perf_counter() - start)
+        return result
+
+    monkeypatch.setattr(evaluating, "evaluate_within", timed)
+    start = time.perf_counter()
+    rlcore.train(learner, env, steps=steps, seed=0, quiet=True)
+    whole = time.perf_counter() - start
+    note(f"evaluation of {learner} on {env}: {sum(seconds) / whole:.1%} of a {whole:.0f} s run")

@@ -1,6 +1,8 @@
-"""Checks of a pool of workers that take too long, or depend too much on timing, for the tests."""
+"""Checks of workers and runs that take too long, or depend too much on timing, for the tests."""
 
 import gc
+import logging
+import multiprocessing
 import os
 import random
 import signal
@@ -11,8 +13,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import rlcore
+from rlcore.checkpoints import policies
+from rlcore.checkpoints.folder import POLICY
 from tests.processes import all_end, held_resources
 
 PARENT = """
@@ -98,3 +103,45 @@ def test_kills_of_the_parent(note):
         assert all_end(workers)
         slowest = max(slowest, time.monotonic() - start)
     note(f"100 kills of the parent: no orphan, and each worker gone within {slowest:.2f} s")
+
+
+def train_for_ever(folder, native, started):
+    def often(ctx):
+        ctx.checkpointing |= ctx.updates % 7 == 0
+        started.set()
+
+    env = {"native": native, "workers": 0 if native else 1, "eval_every": 500, "eval_episodes": 4}
+    options = {"run_dir": folder, "resume": True, "quiet": True, "callbacks": often, "seed": 0}
+    logging.disable()
+    try:
+        rlcore.train("dqn", "CartPole-v1", steps=10**9, warm_up=200, **env, **options)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+@pytest.mark.timeout(1800)
+def test_signals_and_kills_of_a_run(note, tmp_path):
+    """While it starts, collects, learns, evaluates or saves. Every start resumes the last."""
+    rng, slowest, best = random.Random(0), 0.0, {}
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload([__name__, "rlcore.training.train"])
+    for turn in range(300):
+        native, started = turn % 3 > 0, forks.Event()
+        folder = tmp_path / f"{native}-{turn // 30}"
+        process = forks.Process(target=train_for_ever, args=(folder, native, started))
+        process.start()
+        under_way = rng.random() < 0.85
+        assert not under_way or started.wait(60)
+        time.sleep(rng.uniform(0.05, 0.3))
+        number, start = (
+            rng.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]),
+            time.monotonic(),
+        )
+        os.kill(process.pid, number)
+        process.join(30)
+        slowest = max(slowest, time.monotonic() - start)
+        assert process.exitcode == (130 if number == signal.SIGINT else -number)
+        if (folder / POLICY).exists() and (saved := policies.saved_best(folder / POLICY)):
+            assert saved.score >= best.get(folder, 0)
+            best[folder] = saved.score
+    note(f"300 signals and kills of a run: each resumed, and each ended within {slowest:.2f} s")
