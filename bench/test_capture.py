@@ -10,7 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import rlcore
 from bench import workloads
 from examples.pqn import PQN, normalised_layers
-from rlcore import _core, limits
+from rlcore import _core
+from rlcore.base import resources
 
 
 def seconds(function, budget=0.5):
@@ -40,7 +41,7 @@ def test_update(name, note, monkeypatch):
     update, start = workloads.UPDATES[name](), time.perf_counter()
     update(), update()
     tracing, captured = time.perf_counter() - start, seconds(update)
-    peak = limits.usable_cores() * 10**8 / seconds(lambda: _core.burn(10**8), 0.1)
+    peak = resources.usable_cores() * 10**8 / seconds(lambda: _core.burn(10**8), 0.1)
     monkeypatch.setenv("RLCORE_KERNELS", "off")
     eager = seconds(update)
     # oneDNN's LSTM is one operator, whose products the counter does not know of.
@@ -54,7 +55,7 @@ def test_update(name, note, monkeypatch):
 
 
 def test_atari(note):
-    torch.set_num_threads(limits.usable_cores())
+    torch.set_num_threads(resources.usable_cores())
     note(f"DQN with the Atari CNN, batch 32: {seconds(workloads.ATARI()) * 1e3:.1f} ms")
 
 

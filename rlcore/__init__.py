@@ -9,13 +9,13 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 from rlcore import compat, datasets, envs, tasks
 from rlcore.acting import Policy
-from rlcore.batch import Batch
 from rlcore.collector import Collector
+from rlcore.data.batch import Batch
+from rlcore.data.spec import Spec
 from rlcore.envs import Pool, Step, make
 from rlcore.errors import EnvError, Error
 from rlcore.evaluation import evaluate
 from rlcore.replay import Field, Mix, Prioritized, RateLimit, ReplayBuffer, Sequences
-from rlcore.spec import Spec
 
 if TYPE_CHECKING:
     from rlcore.checkpoints.policies import load

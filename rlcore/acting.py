@@ -9,11 +9,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlcore import _core, masks
+from rlcore import _core
 from rlcore.acting_site import UNTRACED, Site
+from rlcore.data import masks
+from rlcore.data.nest import Nest, map_leaves, put, take
+from rlcore.data.spec import Spec, integer_bounds, leaf_spaces
 from rlcore.envs import Step
-from rlcore.nest import Nest, map_leaves, put, take
-from rlcore.spec import Spec, integer_bounds, leaf_spaces
 
 
 class Policy(Protocol):

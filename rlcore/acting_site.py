@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlcore import masks
-from rlcore.nest import Nest, map_leaves
-from rlcore.spec import Spec, leaf_spaces
+from rlcore.data import masks
+from rlcore.data.nest import Nest, map_leaves
+from rlcore.data.spec import Spec, leaf_spaces
 
 UNTRACED = object()
 """A policy's answer when it could run natively once it has acted on all the envs."""

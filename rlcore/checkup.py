@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlcore import masks
 from rlcore.acting import RandomPolicy
+from rlcore.data import masks
+from rlcore.data.nest import Nest, leaves, take
+from rlcore.data.spec import Space, leaf_spaces
+from rlcore.data.step import Step
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.making import make, make_for_training, source_of
 from rlcore.envs.pool import Pool
-from rlcore.envs.step import Step
 from rlcore.errors import EnvError
 from rlcore.evaluation import LONGEST_EPISODE
-from rlcore.nest import Nest, leaves, take
-from rlcore.spec import Space, leaf_spaces
 
 _REPLAYED_STEPS = 200
 # Enough episodes that rare states get a turn.

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rlcore import _core, checks, seeding
+from rlcore import _core
 from rlcore.acting import Actor, FunctionPolicy, Policy, PolicyLike, RandomPolicy
 from rlcore.acting_site import Site
-from rlcore.batch import Batch, Recorded, Rollout
+from rlcore.base import checks, seeding
+from rlcore.data.batch import Batch, Recorded, Rollout
+from rlcore.data.nest import Nest, map_leaves, take
 from rlcore.envs import Pool
 from rlcore.errors import Error
-from rlcore.nest import Nest, map_leaves, take
 from rlcore.replay.buffer import ReplayBuffer, Tags
 from rlcore.replay.settings import SUCCESSOR
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rlcore import checks
 from rlcore.acting import PolicyLike
+from rlcore.base import checks
 from rlcore.collector import Collector, Stats
+from rlcore.data.nest import map_leaves, take
 from rlcore.envs import Pool
 from rlcore.errors import Error
-from rlcore.nest import map_leaves, take
 
 LONGEST_EPISODE = 200_000
 """A time limit beyond this counts as none."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rlcore import files, fingerprints
+from rlcore.base import files, fingerprints
 
 VERSION = 2
 """Of run records, checkpoints and policies."""

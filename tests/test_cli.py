@@ -175,9 +175,9 @@ def test_an_exported_policy_gives_the_same_actions_at_any_batch_size(kwargs, com
     command("export run")
     program, obs = torch.export.load("run/policy.pt2").module(), envs.reset().obs
     for count in (1, 300):
-        rows = rlcore.nest.take(obs, slice(count))
+        rows = rlcore.data.nest.take(obs, slice(count))
         np.testing.assert_allclose(
-            program(rlcore.nest.map_leaves(torch.from_numpy, rows)).detach(),
+            program(rlcore.data.nest.map_leaves(torch.from_numpy, rows)).detach(),
             policy(rows),
             atol=1e-5,
         )

@@ -1,6 +1,6 @@
 import pytest
 
-from rlcore import limits
+from rlcore.base import resources
 
 MEMINFO = {"proc/meminfo": "MemTotal: 9000 kB\nMemAvailable: 8000 kB\n"}
 VERSION_2 = {
@@ -32,4 +32,7 @@ def test_the_tightest_limit_applies(files, cores, memory, tmp_path, monkeypatch)
     for name, text in (MEMINFO | files).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert (limits.usable_cores(tmp_path), limits.available_memory(tmp_path)) == (cores, memory)
+    assert (resources.usable_cores(tmp_path), resources.available_memory(tmp_path)) == (
+        cores,
+        memory,
+    )

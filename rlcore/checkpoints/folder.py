@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlcore import files
+from rlcore.base import files
 from rlcore.errors import Error
 
 RECORD, METRICS, POLICY = "run.json", "metrics.jsonl", "policy.safetensors"

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from rlcore import files, plain
+from rlcore.base import files
 from rlcore.checkpoints import serialization
 from rlcore.checkpoints.folder import POLICY
+from rlcore.data import as_json
 from rlcore.learners import LEARNERS, Learner
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import NetworkPolicy
@@ -37,7 +38,7 @@ def save(learner: Learner, path: files.PathLike, best: Best | None = None) -> No
     content = {
         "learner": learner_name(type(learner)),
         "config": dataclasses.asdict(learner.config),
-        "spec": json.dumps(plain.from_spec(learner.spec)),
+        "spec": json.dumps(as_json.from_spec(learner.spec)),
         "own_net": learner.own_net,
         "weights": best.weights if best else dict(learner.policy.state_dict()),
         "evaluation": best and {"score": best.score, "conditions": best.conditions},
@@ -82,7 +83,7 @@ def load(
     saved = serialization.read(file, "policy")
     with files.reading(file):
         name, own_net = saved["learner"], saved["own_net"]
-        spec = plain.to_spec(json.loads(saved["spec"]))
+        spec = as_json.to_spec(json.loads(saved["spec"]))
     kind = learner or LEARNERS.get(name)
     if kind is None:
         raise ValueError(f"{file} was trained with your own {name}; pass it again as learner=")

@@ -12,7 +12,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from rlcore import files, migrations
+from rlcore import migrations
+from rlcore.base import files
 from rlcore.errors import Error
 from rlcore.replay import ReplayBuffer
 

@@ -7,7 +7,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from rlcore import files, ranks
+from rlcore import ranks
+from rlcore.base import files
 from rlcore.checkpoints import serialization
 from rlcore.checkpoints.folder import METRICS, POLICY, numbered
 from rlcore.errors import Error

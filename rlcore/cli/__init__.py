@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.errors import EnvError, Error
 
 # Each is a module with a main(args), imported only when it runs so that help comes at once.

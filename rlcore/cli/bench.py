@@ -6,8 +6,8 @@ import time
 
 import tyro
 
-from rlcore import checks, limits
 from rlcore.acting import RandomPolicy
+from rlcore.base import checks, resources
 from rlcore.cli.common import json_object, parse, stdout_kept_clear
 from rlcore.envs import Pool, make
 
@@ -35,7 +35,7 @@ def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "bench")
     checks.positive("--seconds", parsed.seconds)
     kwargs = json_object("--env-kwargs", parsed.env_kwargs)
-    cores = limits.usable_cores()
+    cores = resources.usable_cores()
     with stdout_kept_clear(), make(parsed.env, workers=0, env_kwargs=kwargs) as probe:
         per_core = (8, 128, 2048) if probe.native else (1, 8, 32)
     env_counts = sorted(set(parsed.num_envs or (cores * count for count in per_core)))

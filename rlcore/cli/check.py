@@ -5,7 +5,7 @@ import sys
 
 import tyro
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.checkup import check
 from rlcore.cli.common import json_object, parse, stdout_kept_clear
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import tyro
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.configs.hints import hint
 from rlcore.errors import missing_extra
 from rlcore.evaluation import Evaluation

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tyro
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.cli.common import counted, parse, rounded, stdout_kept_clear
 from rlcore.cli.saved_run import Playing
 from rlcore.cli.video import film

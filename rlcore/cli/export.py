@@ -7,7 +7,7 @@ from pathlib import Path
 import tyro
 
 import rlcore
-from rlcore import files
+from rlcore.base import files
 from rlcore.cli.common import parse
 from rlcore.cli.saved_run import stock_record
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import tyro
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.checkpoints.folder import METRICS, read_metrics
 from rlcore.cli.common import parse, require_extra
 from rlcore.training.record import RunRecord

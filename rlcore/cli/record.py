@@ -8,9 +8,10 @@ from pathlib import Path
 import tyro
 
 import rlcore
-from rlcore import checks, masks
+from rlcore.base import checks
 from rlcore.cli.common import parse, rounded, stdout_kept_clear
 from rlcore.cli.saved_run import Playing
+from rlcore.data import masks
 from rlcore.replay.options import mask_fields
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import tyro
 
 import rlcore
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.cli.common import json_object
 from rlcore.configs import CONFIGS
 from rlcore.envs import Pool

@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.checkpoints.folder import RECORD
 from rlcore.cli import launch
 from rlcore.cli.common import as_flag, parse

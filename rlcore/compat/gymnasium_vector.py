@@ -10,10 +10,10 @@ from gymnasium.vector.utils import batch_space, create_empty_array
 from numpy.typing import NDArray
 
 from rlcore.compat.attributes import Attributes
+from rlcore.data.nest import Nest, map_leaves, put, take
+from rlcore.data.spec import leaf_spaces
 from rlcore.envs import Pool, Step, access
 from rlcore.errors import Error
-from rlcore.nest import Nest, map_leaves, put, take
-from rlcore.spec import leaf_spaces
 
 Info = dict[str, Any]
 

@@ -8,9 +8,9 @@ from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import VecEnv
 
 from rlcore.compat.attributes import Attributes
+from rlcore.data.nest import Nest, map_leaves, take
+from rlcore.data.spec import leaf_spaces
 from rlcore.envs import Pool, access
-from rlcore.nest import Nest, map_leaves, take
-from rlcore.spec import leaf_spaces
 
 
 class SB3VecEnv(VecEnv):

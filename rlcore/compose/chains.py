@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from rlcore import checks
-from rlcore.nest import Nest
+from rlcore.base import checks
+from rlcore.data.nest import Nest
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.compose.chains import Chain
 
 

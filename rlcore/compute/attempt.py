@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from rlcore.compute.guards import Watcher
 from rlcore.compute.rewrites import Rewriter
 from rlcore.compute.tracing import Recorder, refs_in
-from rlcore.nest import Nest, map_leaves
+from rlcore.data.nest import Nest, map_leaves
 
 _T = TypeVar("_T")
 

@@ -11,7 +11,7 @@ from rlcore import ranks
 from rlcore.compute import randomness
 from rlcore.compute.attempt import Attempt
 from rlcore.compute.guards import Unwatched
-from rlcore.nest import Nest
+from rlcore.data.nest import Nest
 
 _KEPT = 12
 # Tracing costs as much as some tens of eager calls, so it has to be earned. Counted in calls, and

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcore.nest import Nest, map_leaves
+from rlcore.data.nest import Nest, map_leaves
 
 
 def choose_device(name: str | torch.device) -> torch.device:

@@ -15,7 +15,7 @@ import torch
 from torch import Generator, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlcore import seeding
+from rlcore.base import seeding
 
 lock = threading.RLock()
 """Held while a stream is in the global generators, and while anything is traced."""

@@ -8,11 +8,12 @@ from typing import TypeVar
 import torch
 from torch.autograd import forward_ad
 
-from rlcore import _core, checks, limits
+from rlcore import _core
+from rlcore.base import checks, resources
 
 _T = TypeVar("_T")
 
-_core.set_kernel_threads(limits.usable_cores())
+_core.set_kernel_threads(resources.usable_cores())
 _setting_threads = threading.Lock()
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.configs.common import (
     Memory,
     OfflineConfig,

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, get_args
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.configs.hints import hint
 
 Activation: TypeAlias = Literal["tanh", "relu"]

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import get_args
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.configs.common import Memory, ReplayConfig
 
 

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlcore import masks
+from rlcore.base.files import PathLike
+from rlcore.data import masks
+from rlcore.data.nest import Nest, leaves, map_leaves, take
+from rlcore.data.spec import Space, Spec, leaf_spaces
 from rlcore.datasets import array_files
 from rlcore.datasets.columns import Column, read
 from rlcore.datasets.fitting import shaped_as
 from rlcore.datasets.inferring import space_of
 from rlcore.datasets.sizing import buffer_for
-from rlcore.files import PathLike
-from rlcore.nest import Nest, leaves, map_leaves, take
 from rlcore.replay import ReplayBuffer
-from rlcore.spec import Space, Spec, leaf_spaces
 
 
 def from_arrays(

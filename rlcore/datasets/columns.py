@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.data.nest import Nest, leaves, map_leaves
 
 _log = logging.getLogger("rlcore")
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from rlcore import masks
-from rlcore.batch import Batch, Recorded
+from rlcore.base.files import PathLike
+from rlcore.data import masks
+from rlcore.data.batch import Batch, Recorded
+from rlcore.data.spec import Spec
 from rlcore.datasets import array_files
 from rlcore.datasets.arrays import from_arrays
 from rlcore.datasets.fitting import fitted_to
 from rlcore.datasets.minari import from_minari, open_folder
 from rlcore.datasets.sizing import buffer_for
-from rlcore.files import PathLike
 from rlcore.replay import ReplayBuffer, saving
-from rlcore.spec import Spec
 
 
 def from_episodes(

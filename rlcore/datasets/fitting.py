@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlcore.nest import Nest, leaves, map_leaves, take
+from rlcore.data.nest import Nest, leaves, map_leaves, take
+from rlcore.data.spec import Space, Spec, integer_bounds, leaf_spaces
 from rlcore.replay import ReplayBuffer
-from rlcore.spec import Space, Spec, integer_bounds, leaf_spaces
 
 _CHUNK_BYTES = 2**22
 

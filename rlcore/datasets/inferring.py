@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlcore.nest import Nest
-from rlcore.spec import Space
+from rlcore.data.nest import Nest
+from rlcore.data.spec import Space
 
 # Rounding errors that call for float64: as a share of a feature's range, and in its own units.
 _SHARE_OF_RANGE, _PART_OF_A_UNIT = 1e-5, 0.25

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlcore.batch import Batch
+from rlcore.data.batch import Batch
+from rlcore.data.nest import Nest, leaves, map_leaves, take
+from rlcore.data.spec import Space, Spec
 from rlcore.datasets.sizing import buffer_for
 from rlcore.errors import missing_extra
-from rlcore.nest import Nest, leaves, map_leaves, take
 from rlcore.replay import Field, ReplayBuffer
 from rlcore.replay.settings import SUCCESSOR
-from rlcore.spec import Space, Spec
 
 _log = logging.getLogger("rlcore")
 

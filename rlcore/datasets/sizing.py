@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rlcore import checks
+from rlcore.base import checks
+from rlcore.data.spec import Spec
 from rlcore.replay import ReplayBuffer, Sequences
-from rlcore.spec import Spec
 
 
 def buffer_for(spec: Spec, steps: int, episodes: int, settings: dict[str, Any]) -> ReplayBuffer:

@@ -10,16 +10,17 @@ import cloudpickle
 import numpy as np
 import torch
 
-from rlcore import _core, seeding
-from rlcore.batch import Rollout
+from rlcore import _core
+from rlcore.base import seeding
 from rlcore.collector import Collector, Stats
 from rlcore.configs import Config
+from rlcore.data.batch import Rollout
+from rlcore.data.nest import Nest, map_leaves
 from rlcore.distributed.weights import Weights, unpack
 from rlcore.envs import Pool, Step, interpreter
 from rlcore.envs.making import Plan
 from rlcore.errors import EnvError, Error
 from rlcore.learners import Learner
-from rlcore.nest import Nest, map_leaves
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import EpsilonGreedyPolicy, NetworkPolicy
 from rlcore.policies.greedy import spread_epsilon

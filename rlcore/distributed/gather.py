@@ -9,9 +9,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rlcore import seeding
-from rlcore.batch import Rollout
+from rlcore.base import seeding
 from rlcore.collector import Stats
+from rlcore.data.batch import Rollout
+from rlcore.data.nest import map_leaves
 from rlcore.distributed import weights
 from rlcore.distributed.actor import LOSS_NOTICE, STATE_EXTRA, Chunk, Job, tags_for
 from rlcore.distributed.local import LocalActors
@@ -19,7 +20,6 @@ from rlcore.errors import missing_extra
 from rlcore.learners import Learner
 from rlcore.loop import OnlineContext
 from rlcore.loop.together import merged
-from rlcore.nest import map_leaves
 from rlcore.replay import ReplayBuffer
 from rlcore.replay.settings import TRANSITION
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rlcore import masks
+from rlcore.data import masks
 from rlcore.envs import access
 from rlcore.envs.space_seeding import seed_spaces
 

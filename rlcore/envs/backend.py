@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rlcore import _core
+from rlcore.data.spec import Spec
 from rlcore.envs import access, action_masks
-from rlcore.spec import Spec
 
 
 class Backend(ABC):

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rlcore import _core, files
+from rlcore import _core
+from rlcore.base import files
 from rlcore.errors import Error
 
 CMAKE_DIR = Path(__file__).parents[1] / "cmake"

@@ -8,12 +8,13 @@ from typing import Any
 
 import cloudpickle
 
-from rlcore import _core, seeding
+from rlcore import _core
+from rlcore.base import seeding
+from rlcore.data.spec import Space, Spec
 from rlcore.envs import access, closing, interpreter
 from rlcore.envs.recipe import Recipe
 from rlcore.envs.worker_process import WorkerProcess
 from rlcore.errors import EnvError, Error
-from rlcore.spec import Space, Spec
 
 _log = logging.getLogger("rlcore")
 

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from rlcore import fingerprints
+from rlcore.base import fingerprints
 from rlcore.envs.pool import Pool
 
 NATIVE_EVAL_ENVS, PYTHON_EVAL_ENVS = 100, 10

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rlcore import _core
+from rlcore.data.spec import Space
+from rlcore.data.step import step_format
 from rlcore.envs import access, action_masks
 from rlcore.envs.backend import Backend
 from rlcore.envs.closing import close_here
 from rlcore.envs.recipe import Recipe, common_spec, spaces_of
 from rlcore.envs.space_seeding import seed_spaces
-from rlcore.envs.step import step_format
-from rlcore.spec import Space
 
 
 class InProcessBackend(Backend):

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from rlcore import fingerprints
+from rlcore.base import fingerprints
 from rlcore.envs import access
 
 _ADDED_BY_MAKE = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)

@@ -12,7 +12,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from rlcore import checks, fingerprints, limits, masks, seeding
+from rlcore.base import checks, fingerprints, resources, seeding
+from rlcore.data import masks
+from rlcore.data.spec import Space
+from rlcore.data.step import InfoKeys, info_spaces
 from rlcore.envs import compiling
 from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
@@ -20,11 +23,9 @@ from rlcore.envs.in_process import InProcessBackend
 from rlcore.envs.native import CompiledBackend
 from rlcore.envs.pool import Origin, Pool
 from rlcore.envs.recipe import Recipe, Wrapper, portable, resolve
-from rlcore.envs.step import InfoKeys, info_spaces
 from rlcore.envs.twins import TwinBackend, why_no_twin
 from rlcore.envs.vector_env import VectorEnvBackend
 from rlcore.envs.workers import WorkerBackend
-from rlcore.spec import Space
 
 _MOST_ENVS = 2**24
 
@@ -159,7 +160,7 @@ class Plan:
     def _backend(self, seed: int | None) -> Backend:
         workers = self.workers
         if workers is None:
-            workers = 0 if self.has_instances and not self.supervised else limits.own_cores()
+            workers = 0 if self.has_instances and not self.supervised else resources.own_cores()
         workers = min(workers, len(self.recipes))
         if any(isinstance(recipe.source, CompiledEnv) for recipe in self.recipes):
             for name, given in {

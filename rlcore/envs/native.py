@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlcore import _core, checks, limits, seeding
+from rlcore import _core
+from rlcore.base import checks, resources, seeding
+from rlcore.data.spec import Space, Spec
+from rlcore.data.step import step_format
 from rlcore.envs import access
 from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.recipe import Recipe
-from rlcore.envs.step import step_format
-from rlcore.spec import Space, Spec
 
 LONGEST_TIME_LIMIT = 2**31 - 1
 _BYTES_PER_ENV, _COPIES_OF_OBS = 400, 6
@@ -37,7 +38,7 @@ class NativeBackend(Backend):
         self._type, self._parameters, self.workers = kind, list(kind.parameters), workers
         self.spec = Spec(_observation_space(kind), _action_space(kind), len(recipes))
         each = _BYTES_PER_ENV + kind.object_bytes + _COPIES_OF_OBS * kind.obs_bytes
-        limits.require_memory(f"a pool of {len(recipes):,} envs", len(recipes) * each)
+        resources.require_memory(f"a pool of {len(recipes):,} envs", len(recipes) * each)
         self.format = step_format(self.spec, {})
         self.time_limits = [
             int(recipe.kwargs.get("max_episode_steps", kind.time_limit)) for recipe in recipes

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
+from rlcore.data.nest import Nest, map_leaves
 from rlcore.envs.access import layers
-from rlcore.nest import Nest, map_leaves
 
 Result = tuple[Nest, dict[str, Any]]
 

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlcore import _core, checks, masks, seeding
+from rlcore import _core
+from rlcore.base import checks, seeding
+from rlcore.data import masks
+from rlcore.data.nest import Nest
+from rlcore.data.spec import Space
+from rlcore.data.step import Step, with_mask_space
 from rlcore.envs import access, action_masks, inspection, interpreter
 from rlcore.envs.backend import Backend
 from rlcore.envs.native import NativeBackend
-from rlcore.envs.step import Step, with_mask_space
 from rlcore.errors import EnvError, Error
-from rlcore.nest import Nest
-from rlcore.spec import Space
 
 if TYPE_CHECKING:
     from rlcore.envs.making import Plan

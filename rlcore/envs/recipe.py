@@ -12,10 +12,10 @@ import gymnasium
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
+from rlcore.data.spec import Spec
 from rlcore.envs.access import Env, blaming
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.space_seeding import unshare_spaces
-from rlcore.spec import Spec
 
 Wrapper: TypeAlias = Callable[[Env], Env]
 

@@ -9,7 +9,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlcore import fingerprints, plain
+from rlcore.base import fingerprints
+from rlcore.data import as_json
 from rlcore.envs import inspection
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.pool import Pool
@@ -66,11 +67,11 @@ class EnvRecord:
             built |= {prefix + key: own[key] for key in sorted(shown)}
         if plan:
             options = {name: getattr(plan, name) for name in ("native", "step_timeout", "restarts")}
-            options["info_keys"] = {key: plain.from_space(s) for key, s in plan.info.items()}
+            options["info_keys"] = {key: as_json.from_space(s) for key, s in plan.info.items()}
             options["workers"] = plan.workers
             with contextlib.suppress(TypeError):
                 kwargs = recipes[0].kwargs if alike else [each.kwargs for each in recipes]
-                options["env_kwargs"] = plain.from_value(kwargs)
+                options["env_kwargs"] = as_json.from_value(kwargs)
         else:
             arguments["env"] = envs.name
         count = None if alike and all(each.ids is None for each in attributes) else envs.num_envs
@@ -90,9 +91,9 @@ class EnvRecord:
         """The keywords with which `make` builds these envs again from `source`, a recipe's."""
         options = dict(self.options)
         options["info_keys"] = {
-            k: plain.to_space(s) for k, s in options.get("info_keys", {}).items()
+            k: as_json.to_space(s) for k, s in options.get("info_keys", {}).items()
         }
-        options["env_kwargs"] = plain.to_value(options.get("env_kwargs"))
+        options["env_kwargs"] = as_json.to_value(options.get("env_kwargs"))
         if not fingerprints.same(_source_name(source), self.factory):
             del options["env_kwargs"]
         return options
@@ -168,7 +169,7 @@ def attributes_of(envs: Pool) -> list[Attribute]:
     for (name, text), (value, ids) in groups.items():
         stored = []
         with contextlib.suppress(TypeError):
-            stored.append(plain.from_value(value))
+            stored.append(as_json.from_value(value))
         found.append(
             Attribute(name, sorted(ids) if len(ids) < envs.num_envs else None, text, stored)
         )
@@ -181,7 +182,7 @@ def set_again(envs: Pool, attributes: list[Attribute]) -> list[str]:
     wanted = [each for each in attributes if each.name not in present]
     for each in wanted:
         if each.stored:
-            envs.set_attr(each.name, plain.to_value(each.stored[0]), each.ids)
+            envs.set_attr(each.name, as_json.to_value(each.stored[0]), each.ids)
     return sorted({each.name for each in wanted if not each.stored})
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from gymnasium.spaces import Space
 
-from rlcore import seeding
+from rlcore.base import seeding
 from rlcore.envs.access import Env, layers
 
 _STANDARD = ("action_space", "observation_space")

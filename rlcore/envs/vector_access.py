@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from rlcore import seeding
+from rlcore.base import seeding
 from rlcore.envs import access, action_masks
 from rlcore.envs.space_seeding import seed_spaces, space_seed, unshare_spaces
 

@@ -9,15 +9,16 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
-from rlcore import _core, masks
+from rlcore import _core
+from rlcore.data import masks
+from rlcore.data.nest import Nest, map_leaves, put, take
+from rlcore.data.spec import Space, Spec
+from rlcore.data.step import step_format, with_mask_space
 from rlcore.envs import access, action_masks, vector_access
 from rlcore.envs.backend import Backend
 from rlcore.envs.closing import close_here
 from rlcore.envs.partial_reset import reset_some
-from rlcore.envs.step import step_format, with_mask_space
 from rlcore.envs.vector_access import Vector
-from rlcore.nest import Nest, map_leaves, put, take
-from rlcore.spec import Space, Spec
 
 Info = dict[str, Any]
 

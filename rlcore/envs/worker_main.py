@@ -14,13 +14,13 @@ from typing import Any
 import cloudpickle
 
 from rlcore import _core
+from rlcore.data.spec import Space, Spec
+from rlcore.data.step import step_format
 from rlcore.envs import access, action_masks, interpreter
 from rlcore.envs.closing import EnvCloser, Interrupted
 from rlcore.envs.recipe import spaces_of
 from rlcore.envs.space_seeding import seed_spaces
-from rlcore.envs.step import step_format
 from rlcore.errors import EnvError
-from rlcore.spec import Space, Spec
 
 
 class Worker:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from rlcore import _core, limits
+from rlcore import _core
+from rlcore.base import resources
+from rlcore.data.spec import Space
+from rlcore.data.step import step_format
 from rlcore.envs import access, action_masks
 from rlcore.envs.backend import Backend
 from rlcore.envs.crew import Crew
 from rlcore.envs.recipe import Recipe, common_spec
-from rlcore.envs.step import step_format
-from rlcore.spec import Space
 
 
 class WorkerBackend(Backend):
@@ -32,7 +33,7 @@ class WorkerBackend(Backend):
             self.spec, self.reports_episodes = common_spec(spaces), any(reports)
             self.format = step_format(self.spec, info, restarts > 0)
             # The shared rows, and the caller's copy of them.
-            limits.require_memory("the pool", 2 * self.format.result_bytes)
+            resources.require_memory("the pool", 2 * self.format.result_bytes)
             self.core = _core.ProcessPool(self.format, crew.signals, crew.supervise, restarts > 0)
             crew.join(self.spec, info, self.core.rows_descriptor)
         except BaseException:

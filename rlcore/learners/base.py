@@ -9,26 +9,28 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlcore import compute, masks, ranks, seeding
-from rlcore.batch import Batch, Sample
+from rlcore import compute, ranks
+from rlcore.base import seeding
 from rlcore.compute.devices import choose_device
 from rlcore.compute.randomness import seeded_weights
 from rlcore.compute.switch import is_tracing
 from rlcore.configs import Config, OfflineConfig, OffPolicyConfig
+from rlcore.data import masks
+from rlcore.data.batch import Batch, Sample
+from rlcore.data.nest import Nest, map_leaves
+from rlcore.data.spec import Spec, leaf_spaces
 from rlcore.learners.batch_forms import check_shapes
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.targets import targets_in
 from rlcore.learners.tracking import Tracker
 from rlcore.learners.updating import Update as Update
 from rlcore.learners.updating import Updater
-from rlcore.nest import Nest, map_leaves
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.images import Images
 from rlcore.nets.networks import Body, Network
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import Prioritized
 from rlcore.replay.options import mask_fields
-from rlcore.spec import Spec, leaf_spaces
 
 TRANSITIONS = ("obs", "action", "reward", "next_obs", "discount", "weight")
 """The fields of a sample of replay."""

@@ -4,8 +4,8 @@ import contextlib
 from typing import Any
 
 from rlcore import _core
-from rlcore.batch import Batch, Rollout
-from rlcore.nest import Nest, map_leaves
+from rlcore.data.batch import Batch, Rollout
+from rlcore.data.nest import Nest, map_leaves
 
 _KEPT = 64
 

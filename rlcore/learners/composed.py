@@ -6,12 +6,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from rlcore import checks, configs
-from rlcore.batch import Batch
+from rlcore import configs
+from rlcore.base import checks
 from rlcore.compose import Plan
+from rlcore.data.batch import Batch
+from rlcore.data.nest import Nest
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
-from rlcore.nest import Nest
 from rlcore.nets.encoders import EncoderFactory
 
 

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlcore.batch import Batch
 from rlcore.configs import DQNConfig
+from rlcore.data.batch import Batch
+from rlcore.data.nest import Nest
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
 from rlcore.learners.targets import polyak_update, target_of
-from rlcore.nest import Nest
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.ops import categorical_projection
 from rlcore.policies import EpsilonGreedyPolicy

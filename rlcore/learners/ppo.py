@@ -8,12 +8,14 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rlcore import checks, masks, ranks
-from rlcore.batch import Batch, Rollout
+from rlcore import ranks
+from rlcore.base import checks
 from rlcore.configs import PPOConfig
+from rlcore.data import masks
+from rlcore.data.batch import Batch, Rollout
+from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
-from rlcore.nest import Nest, leaves, map_leaves
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.mlp import MLP
 from rlcore.nets.networks import Network

@@ -5,13 +5,13 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from rlcore import masks
-from rlcore.batch import Batch, Sample
 from rlcore.configs import R2D2Config
+from rlcore.data import masks
+from rlcore.data.batch import Batch, Sample
+from rlcore.data.nest import Nest, map_leaves
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
 from rlcore.learners.targets import polyak_update, target_of
-from rlcore.nest import Nest, map_leaves
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.ops import sequence_td

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcore.batch import Batch
 from rlcore.configs import R2D3Config
+from rlcore.data.batch import Batch
 from rlcore.learners.r2d2 import R2D2, Trained, at_rows
 from rlcore.ops import margin_loss
 from rlcore.policies.distributions import MASKED_LOGIT

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rlcore.batch import Batch
 from rlcore.configs import SACConfig
+from rlcore.data.batch import Batch
+from rlcore.data.nest import Nest
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
 from rlcore.learners.targets import polyak_update, target_of
-from rlcore.nest import Nest
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.networks import Critics
 from rlcore.policies import SquashedGaussianPolicy

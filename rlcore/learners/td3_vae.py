@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from rlcore import ranks
-from rlcore.batch import Batch
 from rlcore.configs import TD3VAEConfig
+from rlcore.data.batch import Batch
+from rlcore.data.nest import Nest
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
 from rlcore.learners.td3 import TD3
-from rlcore.nest import Nest
 from rlcore.nets.encoders import EncoderFactory, StockEncoder, count_features
 from rlcore.nets.mlp import MLP
 from rlcore.policies.deterministic import LatentPolicy

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlcore import compute
-from rlcore.batch import Batch, Rollout
 from rlcore.compute.cpu.replay import joined
 from rlcore.compute.guards import Unwatched
+from rlcore.data.batch import Batch, Rollout
+from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.learners.batch_forms import Forms
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.tracking import Tracker
-from rlcore.nest import Nest, leaves, map_leaves
 
 if TYPE_CHECKING:
     from rlcore.learners.base import Learner

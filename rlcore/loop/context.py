@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlcore.batch import Batch
 from rlcore.collector import Stats
+from rlcore.data.batch import Batch
 from rlcore.evaluation import Evaluation
 from rlcore.learners import Update
 

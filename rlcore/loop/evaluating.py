@@ -4,7 +4,8 @@ import dataclasses
 import logging
 import math
 
-from rlcore import checks, ranks, seeding
+from rlcore import ranks
+from rlcore.base import checks, seeding
 from rlcore.envs import Pool
 from rlcore.envs.evaluation_envs import EvaluationEnvs
 from rlcore.evaluation import CUT_NOTICE, Evaluation, cut_length, evaluate_within

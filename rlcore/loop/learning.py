@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from rlcore import checks, compute, ranks
+from rlcore import compute, ranks
+from rlcore.base import checks
 from rlcore.checkpoints import serialization
 from rlcore.learners import Learner
 from rlcore.loop.context import Context, OnlineContext

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from rlcore import files
+from rlcore.base import files
+from rlcore.base.files import PathLike
 from rlcore.checkpoints.folder import METRICS, is_held, read_metrics, refuse_to_overwrite
 from rlcore.errors import Error, missing_extra
-from rlcore.files import PathLike
 from rlcore.loop.context import Context, OfflineContext, OnlineContext
 from rlcore.loop.display import Display, Record
 

@@ -6,8 +6,8 @@ from typing import Any
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rlcore.batch import Sample
 from rlcore.compute.cuda.staging import staging_for
+from rlcore.data.batch import Sample
 from rlcore.learners import Learner
 from rlcore.replay import Mix, ReplayBuffer
 

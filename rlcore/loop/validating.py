@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.compute import randomness
 from rlcore.compute.devices import to_tensors
+from rlcore.data.nest import Nest
 from rlcore.loop.best import KeepsBest
 from rlcore.loop.context import Context, OfflineContext
 from rlcore.loop.metrics import Metric
-from rlcore.nest import Nest
 
 
 class Validate(KeepsBest):

@@ -9,9 +9,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.data.nest import Nest, leaves, map_leaves
+from rlcore.data.spec import Space, integer_bounds, leaf_spaces
 from rlcore.nets.images import ImageReader, Images, is_image
-from rlcore.spec import Space, integer_bounds, leaf_spaces
 
 EncoderFactory: TypeAlias = Callable[[], nn.Module]
 

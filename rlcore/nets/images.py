@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlcore.configs import Channels
-from rlcore.spec import Space
+from rlcore.data.spec import Space
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.data.nest import Nest, leaves, map_leaves
+from rlcore.data.spec import Space, leaf_spaces
 from rlcore.nets.images import ImageReader, Images, is_image
 from rlcore.nets.normalizer import Normalizer
-from rlcore.spec import Space, leaf_spaces
 
 
 class Inputs(nn.Module):

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rlcore import checks
+from rlcore.base import checks
 from rlcore.configs import Activation
 
 ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from rlcore.configs import Activation
-from rlcore.nest import Nest
+from rlcore.data.nest import Nest
+from rlcore.data.spec import Space
 from rlcore.nets.encoders import EncoderFactory, build_encoder
 from rlcore.nets.images import Images
 from rlcore.nets.mlp import MLP, Ensemble
-from rlcore.spec import Space
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from rlcore.compute import cells
 from rlcore.configs import Memory
-from rlcore.nest import Nest
+from rlcore.data.nest import Nest
 from rlcore.nets.mlp import ACTIVATIONS, MLP
 from rlcore.nets.networks import Body, in_dtype_of, through
 

@@ -8,11 +8,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlcore import _core, compute, masks, seeding
+from rlcore import _core, compute
 from rlcore.acting_site import UNTRACED, Site
+from rlcore.base import seeding
 from rlcore.compute.cuda.staging import staging_for
 from rlcore.compute.devices import to_tensors
-from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.data import masks
+from rlcore.data.nest import Nest, leaves, map_leaves
+from rlcore.data.spec import Space, Spec
 from rlcore.nets.inputs import Inputs
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
@@ -20,7 +23,6 @@ from rlcore.policies.checking import ObsCheck
 from rlcore.policies.distributions import mask_logits
 from rlcore.policies.exporting import export
 from rlcore.policies.native import wire
-from rlcore.spec import Space, Spec
 
 if TYPE_CHECKING:
     from rlcore.envs import Step

@@ -5,10 +5,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from rlcore.data.spec import Spec
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.policies.base import NetworkPolicy
-from rlcore.spec import Spec
 
 
 class BoxPolicy(NetworkPolicy):

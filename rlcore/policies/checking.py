@@ -9,9 +9,9 @@ from torch import Tensor
 from rlcore import _core
 from rlcore.compute.guards import Unwatched
 from rlcore.compute.switch import is_tracing
-from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.data.nest import Nest, leaves, map_leaves
+from rlcore.data.spec import Space, Spec, obs_layout
 from rlcore.nets.inputs import Inputs
-from rlcore.spec import Space, Spec, obs_layout
 
 
 class ObsCheck(Unwatched):

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from rlcore.nest import Nest
+from rlcore.data.nest import Nest
+from rlcore.data.spec import Spec
 from rlcore.nets.mlp import MLP
 from rlcore.nets.networks import Body, Network
 from rlcore.policies.base import Choice
 from rlcore.policies.box import BoxPolicy
-from rlcore.spec import Spec
 
 
 class DeterministicPolicy(BoxPolicy):

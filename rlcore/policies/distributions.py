@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from rlcore import masks
+from rlcore.data import masks
 from rlcore.ops import tanh_gaussian_log_prob
 
 MASKED_LOGIT = -1e30

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from rlcore.compute.devices import to_tensors
-from rlcore.nest import Nest, map_leaves
-from rlcore.spec import Space, integer_bounds
+from rlcore.data.nest import Nest, map_leaves
+from rlcore.data.spec import Space, integer_bounds
 
 if TYPE_CHECKING:
     from rlcore.policies.base import NetworkPolicy

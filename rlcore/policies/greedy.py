@@ -7,12 +7,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rlcore.nest import Nest
+from rlcore.data.nest import Nest
+from rlcore.data.spec import Spec
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.policies.base import Choice, NetworkPolicy
 from rlcore.policies.distributions import MASKED_LOGIT, Categorical
-from rlcore.spec import Spec
 
 _NONE_HELD = -1
 

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlcore import _core, masks
+from rlcore import _core
 from rlcore.acting_site import Site
 from rlcore.compute.cpu.replay import Program
 from rlcore.compute.tracing import Ref, refs_in
-from rlcore.nest import Nest, leaves
+from rlcore.data import masks
+from rlcore.data.nest import Nest, leaves
 
 
 def wire(

@@ -6,12 +6,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlcore.data.spec import Spec
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.policies.base import Choice, NetworkPolicy
 from rlcore.policies.box import BoxPolicy
 from rlcore.policies.distributions import Categorical, Gaussian, SquashedGaussian
-from rlcore.spec import Spec
 
 
 class CategoricalPolicy(NetworkPolicy):

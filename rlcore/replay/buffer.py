@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlcore import _core, checks, limits, seeding
-from rlcore.batch import Batch, Recorded, Sample
-from rlcore.files import PathLike
-from rlcore.nest import Nest, leaves, map_leaves, take
+from rlcore import _core
+from rlcore.base import checks, resources, seeding
+from rlcore.base.files import PathLike
+from rlcore.data.batch import Batch, Recorded, Sample
+from rlcore.data.nest import Nest, leaves, map_leaves, take
+from rlcore.data.spec import Spec
 from rlcore.replay import saving
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
 from rlcore.replay.settings import TRANSITION, Blueprint, Settings
-from rlcore.spec import Spec
 
 if TYPE_CHECKING:
     from rlcore.envs import Step
@@ -286,10 +287,10 @@ class ReplayBuffer:
         blueprint, what = Blueprint(settings), f"a buffer of capacity {settings.capacity:,}"
         shape, self._backing = blueprint.shape, backing
         if backing is None:
-            with limits.room_to_promise(what, shape.bytes_expected):
+            with resources.room_to_promise(what, shape.bytes_expected):
                 self._attach(blueprint, _core.Memory.NEW, -1, seed)
             return
-        limits.require_disk(what, shape.bytes_needed, backing)
+        resources.require_disk(what, shape.bytes_needed, backing)
         with tempfile.TemporaryFile(dir=backing) as file:
             # Reserved now, since running out of disk under a mapping kills the process.
             os.posix_fallocate(file.fileno(), 0, shape.bytes_needed)
@@ -306,7 +307,7 @@ class ReplayBuffer:
         self._cut = settings.n_step, settings.sequences.burn_in if settings.sequences else 0
         self._defaults = {name: field.default for name, field in settings.fields.items()}
         self._core, self._port = blueprint.build(memory, descriptor, seed)
-        limits.promise(self._core, self._core.descriptor, blueprint.shape.bytes_expected)
+        resources.promise(self._core, self._core.descriptor, blueprint.shape.bytes_expected)
 
     def _constants(
         self, tags: Tags, fields: Mapping[str, Any], state: Nest = None

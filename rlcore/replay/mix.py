@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlcore import _core, checks, seeding
-from rlcore.batch import Sample
+from rlcore import _core
+from rlcore.base import checks, seeding
+from rlcore.data.batch import Sample
+from rlcore.data.nest import Nest, map_leaves, take
 from rlcore.errors import Error
-from rlcore.nest import Nest, map_leaves, take
 from rlcore.replay.buffer import ReplayBuffer
 
 # A key's low bits are its buffer's own key, and the rest say which buffer that is.

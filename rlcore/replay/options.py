@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import DTypeLike
 
-from rlcore import checks, masks
-from rlcore.nest import Nest, leaves, map_leaves
-from rlcore.spec import Spec
+from rlcore.base import checks
+from rlcore.data import masks
+from rlcore.data.nest import Nest, leaves, map_leaves
+from rlcore.data.spec import Spec
 
 
 @dataclass(frozen=True)

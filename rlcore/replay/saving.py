@@ -12,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from rlcore import _core, files, plain
+from rlcore import _core
+from rlcore.base import files
+from rlcore.data import as_json
 from rlcore.errors import Error
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
 from rlcore.replay.settings import Blueprint, Settings
@@ -103,23 +105,25 @@ def is_saved_buffer(path: Path) -> bool:
 def describe(settings: Settings) -> dict[str, Any]:
     sequences = settings.sequences and vars(settings.sequences).copy()
     if sequences and sequences["state"] is not None:
-        sequences["state"] = plain.from_nest(sequences["state"])
+        sequences["state"] = as_json.from_nest(sequences["state"])
     return vars(settings) | {
-        "spec": plain.from_spec(settings.spec),
+        "spec": as_json.from_spec(settings.spec),
         "sampler": settings.sampler and dataclasses.asdict(settings.sampler),
         "rate_limit": settings.rate_limit and dataclasses.asdict(settings.rate_limit),
         "sequences": sequences,
-        "fields": plain.from_nest({name: field.default for name, field in settings.fields.items()}),
+        "fields": as_json.from_nest(
+            {name: field.default for name, field in settings.fields.items()}
+        ),
     }
 
 
 def _settings(described: dict[str, Any]) -> Settings:
     sampler, limit, sequences = (described[name] for name in ("sampler", "rate_limit", "sequences"))
     if sequences and sequences["state"] is not None:
-        sequences = sequences | {"state": plain.to_nest(sequences["state"])}
-    defaults = plain.to_nest(described["fields"])
+        sequences = sequences | {"state": as_json.to_nest(sequences["state"])}
+    defaults = as_json.to_nest(described["fields"])
     rebuilt: dict[str, Any] = {
-        "spec": plain.to_spec(described["spec"]),
+        "spec": as_json.to_spec(described["spec"]),
         "sampler": sampler and Prioritized(**sampler),
         "rate_limit": limit and RateLimit(**limit),
         "sequences": sequences and Sequences(**sequences),

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlcore import _core, checks
-from rlcore.batch import Batch
-from rlcore.nest import Nest, leaves, map_leaves, take
+from rlcore import _core
+from rlcore.base import checks
+from rlcore.data.batch import Batch
+from rlcore.data.nest import Nest, leaves, map_leaves, take
+from rlcore.data.spec import Spec, action_layout, core_layout, leaf_spaces, obs_layout
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
-from rlcore.spec import Spec, action_layout, core_layout, leaf_spaces, obs_layout
 
 TRANSITION = ("obs", "action", "reward", "terminated", "truncated", "next_obs")
 SUCCESSOR = "next_"

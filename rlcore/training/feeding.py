@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlcore import datasets, loop, masks, seeding
-from rlcore.batch import Batch
+from rlcore import datasets, loop
+from rlcore.base import seeding
+from rlcore.base.files import PathLike
 from rlcore.collector import Collector
+from rlcore.data import masks
+from rlcore.data.batch import Batch
+from rlcore.data.spec import Spec
 from rlcore.datasets.fitting import fitted_to
 from rlcore.distributed import VERSION_FIELD, Gather, Job
 from rlcore.envs import Pool
-from rlcore.files import PathLike
 from rlcore.learners import Learner
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import EpsilonGreedyPolicy
 from rlcore.replay import Field, Mix, RateLimit, ReplayBuffer
-from rlcore.spec import Spec
 
 Demos = PathLike | ReplayBuffer | None
 

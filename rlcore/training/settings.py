@@ -4,7 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
-from rlcore import checks, ranks, seeding
+from rlcore import ranks
+from rlcore.base import checks, seeding
 from rlcore.checkpoints.policies import learner_name
 from rlcore.configs import Config
 from rlcore.learners import LEARNERS, Learner

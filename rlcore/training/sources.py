@@ -5,7 +5,9 @@ import functools
 import os
 from typing import Any
 
-from rlcore import datasets, plain, ranks, seeding
+from rlcore import datasets, ranks
+from rlcore.base import seeding
+from rlcore.data import as_json
 from rlcore.datasets.fitting import fitted_to
 from rlcore.envs import Pool
 from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
@@ -60,7 +62,7 @@ class Sources:
         self._open_evaluation(field, eval_env, options, getattr(saved, field, None), seed)
         self.spec = self._spec()
         if saved:
-            plain.to_spec(saved.spec).require_same_spaces(self.spec, "env")
+            as_json.to_spec(saved.spec).require_same_spaces(self.spec, "env")
 
     def to_learn_from(self, learner: Learner) -> Pool | ReplayBuffer:
         """The envs, or the dataset in the spaces of `spec`. A file is read as the learner needs."""

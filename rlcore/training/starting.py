@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from rlcore import fingerprints
+from rlcore.base import fingerprints
 from rlcore.checkpoints import policies, serialization
 from rlcore.learners import Learner
 from rlcore.learners.targets import source_of, targets_in

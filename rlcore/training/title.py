@@ -2,7 +2,8 @@
 
 import collections
 
-from rlcore import compute, masks
+from rlcore import compute
+from rlcore.data import masks
 from rlcore.envs import Pool
 from rlcore.learners import Learner
 from rlcore.replay import ReplayBuffer

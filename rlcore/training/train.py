@@ -9,18 +9,20 @@ from typing import Any
 import torch
 from torch.nn.modules.conv import _ConvNd
 
-from rlcore import checks, compute, files, fingerprints, limits, loop, masks, plain, ranks, seeding
+from rlcore import compute, loop, ranks
+from rlcore.base import checks, files, fingerprints, resources, seeding
+from rlcore.base.files import PathLike
 from rlcore.checkpoints import policies
 from rlcore.checkpoints.folder import POLICY, RECORD
 from rlcore.compute.devices import choose_device
+from rlcore.data import as_json, masks
+from rlcore.data.step import InfoKeys
 from rlcore.datasets.fitting import digest
 from rlcore.envs import Pool
 from rlcore.envs.making import name_of
 from rlcore.envs.recipe import Wrapper
 from rlcore.envs.record import EnvRecord
-from rlcore.envs.step import InfoKeys
 from rlcore.errors import Error
-from rlcore.files import PathLike
 from rlcore.learners import Learner
 from rlcore.loop import signals
 from rlcore.nets.encoders import EncoderFactory
@@ -144,7 +146,7 @@ def train(
                 learner=policies.learner_name(kind),
                 env=described.get("env"),
                 eval_env=described.get("eval_env"),
-                spec=plain.from_spec(sources.spec),
+                spec=as_json.from_spec(sources.spec),
                 offline=offline,
                 config=dataclasses.asdict(chosen.config),
                 inputs=_inputs(source, shown, net, first_weights) if folder else {},
@@ -214,4 +216,4 @@ def _convolves_much(agent: Learner) -> bool:
 
 def _spare_cores(options: dict[str, Any]) -> int:
     """Those that are left to this learner by local actors and by the machine's other ranks."""
-    return max(limits.own_cores() - (0 if options["on_ray"] else options["actors"]), 1)
+    return max(resources.own_cores() - (0 if options["on_ray"] else options["actors"]), 1)

@@ -7,7 +7,7 @@ from collections import deque
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from rlcore.nest import leaves
+from rlcore.data.nest import leaves
 
 
 class Event:

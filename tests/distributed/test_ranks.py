@@ -18,8 +18,8 @@ def test_two_ranks_make_the_update_of_one_on_the_joined_batch(run_privately):
         import torch
         import rlcore
         from rlcore import ranks
-        from rlcore.batch import Rollout
-        from rlcore.nest import take
+        from rlcore.data.batch import Rollout
+        from rlcore.data.nest import take
         from tests.learners.helpers import SEQUENCES, batches, build, pool
 
         rank = int(os.environ["RANK"])
@@ -158,7 +158,7 @@ def test_repeated_sigterms_and_a_hung_env_on_one_rank_still_save_every_rank(
     script = """
         import os, signal, threading, time
         import rlcore
-        from rlcore import limits
+        from rlcore.base import resources
         from tests.training.helpers import Cue
 
         def pester():
@@ -173,7 +173,7 @@ def test_repeated_sigterms_and_a_hung_env_on_one_rank_still_save_every_rank(
                 threading.Timer(0.2, pester).start()
 
         with rlcore.make(Cue, 4) as envs:
-            assert envs.workers == max(limits.usable_cores() // 2, 1)
+            assert envs.workers == max(resources.usable_cores() // 2, 1)
             options = {"horizon": 10, "eval_every": 0, "callbacks": stall}
             rlcore.train("ppo", envs, steps=10**6, seed=0, run_dir="run", **options)
         """

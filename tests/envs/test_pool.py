@@ -11,7 +11,7 @@ from gymnasium.wrappers import TimeLimit
 
 import rlcore
 from rlcore.acting import RandomPolicy
-from rlcore.nest import leaves
+from rlcore.data.nest import leaves
 from tests.toys import Counter, Echo, Informative, Scripted
 
 

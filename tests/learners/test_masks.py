@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 
 import rlcore
-from rlcore import masks
+from rlcore.data import masks
 from tests.learners.helpers import SEQUENCES, build, pool, replay, trained
 from tests.toys import Gate
 

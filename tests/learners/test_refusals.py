@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 import rlcore
-from rlcore.nest import map_leaves
+from rlcore.data.nest import map_leaves
 from tests.learners.helpers import CASES, batches, build, pool
 
 

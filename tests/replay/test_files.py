@@ -12,7 +12,8 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
-from rlcore import ReplayBuffer, plain
+from rlcore import ReplayBuffer
+from rlcore.data import as_json
 from tests.replay.helpers import SCALARS, add
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -104,7 +105,7 @@ def test_every_kind_of_space_survives_json():
         ]
     )
     spec = rlcore.Spec(space, space, 3)
-    restored = plain.to_spec(json.loads(json.dumps(plain.from_spec(spec), allow_nan=False)))
+    restored = as_json.to_spec(json.loads(json.dumps(as_json.from_spec(spec), allow_nan=False)))
     assert (restored, list(restored.action_space)) == (spec, list(space))
 
 
@@ -163,7 +164,7 @@ def test_a_newer_format_and_a_buffer_too_large_are_refused_by_name(tmp_path):
     with pytest.raises(rlcore.Error, match=r"format version 2.*upgrade"):
         ReplayBuffer.load(rewritten(tmp_path / "buffer", lambda header: header.update(version=2)))
     spec = rlcore.Spec(spaces.Box(0, 255, (1000, 1000), np.uint8), spaces.Discrete(2))
-    large = {"capacity": 10**9, "spec": plain.from_spec(spec), "frame_stack": 1}
+    large = {"capacity": 10**9, "spec": as_json.from_spec(spec), "frame_stack": 1}
     path = rewritten(tmp_path / "buffer", lambda header: header["settings"].update(large))
     for backing in (None, tmp_path):
         with pytest.raises(rlcore.Error, match=r"needs 1,000,\d+,\d+,\d+,\d+ bytes"):

@@ -12,8 +12,9 @@ import torch
 from gymnasium import spaces
 
 import rlcore
-from rlcore import ReplayBuffer, limits
-from rlcore.nest import map_leaves
+from rlcore import ReplayBuffer
+from rlcore.base import resources
+from rlcore.data.nest import map_leaves
 from tests.replay.helpers import add
 
 MIB = 2**20
@@ -41,7 +42,7 @@ def fill(buffer, length=None, **more):
 @pytest.fixture
 def free(monkeypatch):
     """Sets how many mebibytes are available, in a process that has promised nothing."""
-    monkeypatch.setattr(limits, "_promises", type(limits._promises)())
+    monkeypatch.setattr(limits, "_promises", type(resources._promises)())
     return lambda size: monkeypatch.setattr(limits, "available_memory", lambda: size * MIB)
 
 

@@ -50,7 +50,9 @@ class Episode:
 
 
 def plain(nest):
-    return rlcore.nest.map_leaves(np.ndarray.tolist, rlcore.nest.map_leaves(np.asarray, nest))
+    return rlcore.data.nest.map_leaves(
+        np.ndarray.tolist, rlcore.data.nest.map_leaves(np.asarray, nest)
+    )
 
 
 def play(buffer, frames, events, reload):
@@ -71,7 +73,7 @@ def play(buffer, frames, events, reload):
         if buffer.sequences:
             steps = [step | {"state": (step["reward"],)} for step in steps]
         if stream == STREAMS:
-            buffer.add_episode(rlcore.nest.map_leaves(lambda *rows: np.array(rows), *steps))
+            buffer.add_episode(rlcore.data.nest.map_leaves(lambda *rows: np.array(rows), *steps))
             current[stream].ended = True
         else:
             buffer.add(**steps[0], ids=[stream])
@@ -103,7 +105,9 @@ def check_sequence(row, episode, index, frames, n_step, overwritten, sequences):
     assert row.state == (episode.start + index,)
     assert row.terminated == (episode.terminated and end == episode.steps)
     for at in range(sequences.burn_in + sequences.length + 1):
-        assert plain(rlcore.nest.take(row.obs, at)) == episode.obs(min(index + at, end), frames)
+        assert plain(rlcore.data.nest.take(row.obs, at)) == episode.obs(
+            min(index + at, end), frames
+        )
     for at in range(row.length):
         reward, discount, successor = episode.window(index + at, end, n_step)
         assert (row.reward[at], row.discount[at], row.next_index[at]) == (

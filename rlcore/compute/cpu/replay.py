@@ -19,7 +19,7 @@ from rlcore.compute.cpu.planning import plan
 from rlcore.compute.cpu.rules.registry import DTYPES
 from rlcore.compute.devices import to_tensors
 from rlcore.compute.tracing import Ref, refs_in
-from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.data.nest import Nest, leaves, map_leaves
 
 Rows = tuple[slice | None, ...]
 """For each input, the leading axes of its leaves that together are the batch's rows, if any."""

@@ -15,7 +15,7 @@ from rlcore.compute.attempt import Attempt
 from rlcore.compute.captured import Captured
 from rlcore.compute.cuda.runtime import Runtime
 from rlcore.compute.cuda.staging import Staging, staging_for
-from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.data.nest import Nest, leaves, map_leaves
 
 
 class Graph:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlcore.compute.cuda import runtime
-from rlcore.nest import Nest, leaves, map_leaves
+from rlcore.data.nest import Nest, leaves, map_leaves
 
 _ALIGNMENT = 256
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rlcore import checks
+from rlcore.base import checks
 
 Seed: TypeAlias = int | Iterable[int | None] | None
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlcore.nest import Nest
-from rlcore.spec import Space, Spec
+from rlcore.data.nest import Nest
+from rlcore.data.spec import Space, Spec
 
 _LARGEST_ARRAY, _DEEPEST = 100_000, 32
 

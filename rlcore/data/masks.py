@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlcore.spec import Spec
+from rlcore.data.spec import Spec
 
 KEY, NEXT_KEY = "action_mask", "next_action_mask"
 

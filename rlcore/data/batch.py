@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rlcore.nest import Nest, leaves, map_leaves, take
+from rlcore.data.nest import Nest, leaves, map_leaves, take
 
 
 class Batch:

@@ -8,9 +8,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlcore import _core, masks
-from rlcore.nest import Nest
-from rlcore.spec import Space, Spec, action_layout, core_layout, obs_layout
+from rlcore import _core
+from rlcore.data import masks
+from rlcore.data.nest import Nest
+from rlcore.data.spec import Space, Spec, action_layout, core_layout, obs_layout
 
 InfoKeys: TypeAlias = Iterable[str] | Mapping[str, Space]
 

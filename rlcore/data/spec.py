@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
-from rlcore import _core, checks
-from rlcore.nest import Nest
+from rlcore import _core
+from rlcore.base import checks
+from rlcore.data.nest import Nest
 
 Space: TypeAlias = spaces.Space[Any]
 
