@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from rlcore import compat, datasets, envs, tasks
-from rlcore.acting import Policy
-from rlcore.collector import Collector
+from rlcore.collect.collector import Collector
+from rlcore.collect.evaluation import evaluate
+from rlcore.collect.policy_runner import Policy
 from rlcore.data.batch import Batch
 from rlcore.data.spec import Spec
 from rlcore.envs import Pool, Step, make
 from rlcore.errors import EnvError, Error
-from rlcore.evaluation import evaluate
 from rlcore.replay import Field, Mix, Prioritized, RateLimit, ReplayBuffer, Sequences
 
 if TYPE_CHECKING:

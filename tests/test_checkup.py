@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlcore.checkup import check
+from rlcore.collect.env_checker import check
 from tests.toys import Counter, Faulty, Gate, Match, Scripted
 
 BOX = spaces.Box(-1, 1, (2,))

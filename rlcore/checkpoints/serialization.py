@@ -12,8 +12,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from rlcore import migrations
 from rlcore.base import files
+from rlcore.checkpoints import migrations
 from rlcore.errors import Error
 from rlcore.replay import ReplayBuffer
 

@@ -7,10 +7,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from rlcore import ranks
 from rlcore.base import files
 from rlcore.checkpoints import serialization
 from rlcore.checkpoints.folder import METRICS, POLICY, numbered
+from rlcore.compute import ranks
 from rlcore.errors import Error
 
 _STATE = "state.safetensors"

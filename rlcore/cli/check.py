@@ -6,8 +6,8 @@ import sys
 import tyro
 
 from rlcore.base import checks
-from rlcore.checkup import check
 from rlcore.cli.common import json_object, parse, stdout_kept_clear
+from rlcore.collect.env_checker import check
 
 
 @dataclasses.dataclass

@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 import tyro
 
 from rlcore.base import checks
+from rlcore.collect.evaluation import Evaluation
 from rlcore.configs.hints import hint
 from rlcore.errors import missing_extra
-from rlcore.evaluation import Evaluation
 
 _T = TypeVar("_T")
 _NUMBER = re.compile(r"[+-]?\d+(_\d+)*(\.\d*)?([eE]\+?\d\d?)?")

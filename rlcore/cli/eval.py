@@ -12,7 +12,7 @@ from rlcore.base import checks
 from rlcore.cli.common import counted, parse, rounded, stdout_kept_clear
 from rlcore.cli.saved_run import Playing
 from rlcore.cli.video import film
-from rlcore.evaluation import evaluate_within
+from rlcore.collect.evaluation import evaluate_within
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -73,7 +73,7 @@ def launch(options: Options, learner: str, env: str, run_dir: Path | None, **mor
             if run_dir and (run_dir / RECORD).exists():
                 print(f"to carry on: {_resuming(options, env, run_dir)}", file=sys.stderr)
             raise
-    from rlcore import ranks
+    from rlcore.compute import ranks
 
     # Every rank has the same result, and the first reports it.
     if ranks.launched() and os.environ["RANK"] != "0":

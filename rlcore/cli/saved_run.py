@@ -12,11 +12,11 @@ import tyro
 import rlcore
 from rlcore.base import checks
 from rlcore.cli.common import json_object
+from rlcore.collect.evaluation import cut_length
 from rlcore.configs import CONFIGS
 from rlcore.envs import Pool
 from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
 from rlcore.envs.record import EnvRecord, set_again
-from rlcore.evaluation import cut_length
 from rlcore.training.pools import open_pool
 from rlcore.training.record import NET, RunRecord
 

@@ -7,8 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 
-from rlcore import ranks
-from rlcore.compute import randomness
+from rlcore.compute import randomness, ranks
 from rlcore.compute.attempt import Attempt
 from rlcore.compute.guards import Unwatched
 from rlcore.data.nest import Nest

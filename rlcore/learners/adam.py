@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlcore import ranks
+from rlcore.compute import ranks
 
 _BETA1, _BETA2 = 0.9, 0.999
 _NEGLIGIBLE = 1e-30

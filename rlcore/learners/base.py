@@ -9,8 +9,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlcore import compute, ranks
+from rlcore import compute
 from rlcore.base import seeding
+from rlcore.compute import ranks
 from rlcore.compute.devices import choose_device
 from rlcore.compute.randomness import seeded_weights
 from rlcore.compute.switch import is_tracing

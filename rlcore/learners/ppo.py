@@ -8,8 +8,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rlcore import ranks
 from rlcore.base import checks
+from rlcore.compute import ranks
 from rlcore.configs import PPOConfig
 from rlcore.data import masks
 from rlcore.data.batch import Batch, Rollout

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcore import ranks
+from rlcore.compute import ranks
 from rlcore.configs import TD3VAEConfig
 from rlcore.data.batch import Batch
 from rlcore.data.nest import Nest

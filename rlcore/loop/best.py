@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import nn
 
-from rlcore import ranks
 from rlcore.checkpoints.policies import Best
+from rlcore.compute import ranks
 from rlcore.loop import signals
 from rlcore.loop.context import Context
 from rlcore.loop.logging import Log

@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rlcore import ranks
 from rlcore.base import checks, seeding
 from rlcore.checkpoints import serialization
-from rlcore.collector import Collector
+from rlcore.collect.collector import Collector
+from rlcore.compute import ranks
 from rlcore.data.batch import Batch
 from rlcore.loop import signals
 from rlcore.loop.context import OfflineContext, OnlineContext

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlcore.collector import Stats
+from rlcore.collect.collector import Stats
+from rlcore.collect.evaluation import Evaluation
 from rlcore.data.batch import Batch
-from rlcore.evaluation import Evaluation
 from rlcore.learners import Update
 
 

@@ -4,11 +4,11 @@ import dataclasses
 import logging
 import math
 
-from rlcore import ranks
 from rlcore.base import checks, seeding
+from rlcore.collect.evaluation import CUT_NOTICE, Evaluation, cut_length, evaluate_within
+from rlcore.compute import ranks
 from rlcore.envs import Pool
 from rlcore.envs.evaluation_envs import EvaluationEnvs
-from rlcore.evaluation import CUT_NOTICE, Evaluation, cut_length, evaluate_within
 from rlcore.loop import signals
 from rlcore.loop.best import KeepsBest
 from rlcore.loop.context import Context, OfflineContext

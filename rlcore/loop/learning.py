@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from rlcore import compute, ranks
+from rlcore import compute
 from rlcore.base import checks
 from rlcore.checkpoints import serialization
+from rlcore.compute import ranks
 from rlcore.learners import Learner
 from rlcore.loop.context import Context, OnlineContext
 from rlcore.loop.sampling import Sampler

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rlcore import ranks
 from rlcore.base import checks, files
 from rlcore.base.files import PathLike
 from rlcore.checkpoints import policies
 from rlcore.checkpoints.folder import is_held, locked, numbered, refuse_to_overwrite
 from rlcore.checkpoints.store import CheckpointStore
+from rlcore.compute import ranks
 from rlcore.errors import Error
 from rlcore.learners import Learner
 from rlcore.loop import signals

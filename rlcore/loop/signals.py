@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from rlcore import ranks
+from rlcore.compute import ranks
 from rlcore.loop.context import Context
 
 _log = logging.getLogger("rlcore")

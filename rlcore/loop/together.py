@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rlcore import ranks
-from rlcore.collector import Stats
+from rlcore.collect.collector import Stats
+from rlcore.collect.evaluation import Evaluation
+from rlcore.compute import ranks
 from rlcore.errors import Error
-from rlcore.evaluation import Evaluation
 from rlcore.loop import signals
 from rlcore.loop.context import Context
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rlcore import ranks
+from rlcore.compute import ranks
 
 _VARIANCE_FLOOR = 1e-8
 _CLIP = 10.0

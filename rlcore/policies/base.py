@@ -9,8 +9,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlcore import _core, compute
-from rlcore.acting_site import UNTRACED, Site
 from rlcore.base import seeding
+from rlcore.collect.layout import UNTRACED, Site
 from rlcore.compute.cuda.staging import staging_for
 from rlcore.compute.devices import to_tensors
 from rlcore.data import masks

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlcore import _core
-from rlcore.acting_site import Site
+from rlcore.collect.layout import Site
 from rlcore.compute.cpu.replay import Program
 from rlcore.compute.tracing import Ref, refs_in
 from rlcore.data import masks

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from rlcore import datasets, loop
 from rlcore.base import seeding
 from rlcore.base.files import PathLike
-from rlcore.collector import Collector
+from rlcore.collect.collector import Collector
 from rlcore.data import masks
 from rlcore.data.batch import Batch
 from rlcore.data.spec import Spec

@@ -4,8 +4,8 @@ import dataclasses
 import json
 from typing import Any
 
-from rlcore import migrations
 from rlcore.base import files, fingerprints
+from rlcore.checkpoints import migrations
 from rlcore.checkpoints.folder import RECORD
 from rlcore.envs.record import EnvRecord, difference
 from rlcore.errors import Error

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlcore import ranks
 from rlcore.checkpoints.folder import RECORD, locked, refuse_to_overwrite
+from rlcore.compute import ranks
 from rlcore.envs import Pool
 from rlcore.envs.record import EnvRecord, attributes_of, set_again
 from rlcore.loop import Context

@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from rlcore.collect.evaluation import Evaluation
 from rlcore.configs import Config
-from rlcore.evaluation import Evaluation
 from rlcore.policies import NetworkPolicy
 
 

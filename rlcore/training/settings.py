@@ -4,9 +4,9 @@ import dataclasses
 import math
 from typing import Any
 
-from rlcore import ranks
 from rlcore.base import checks, seeding
 from rlcore.checkpoints.policies import learner_name
+from rlcore.compute import ranks
 from rlcore.configs import Config
 from rlcore.learners import LEARNERS, Learner
 from rlcore.presets import preset

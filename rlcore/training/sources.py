@@ -5,8 +5,9 @@ import functools
 import os
 from typing import Any
 
-from rlcore import datasets, ranks
+from rlcore import datasets
 from rlcore.base import seeding
+from rlcore.compute import ranks
 from rlcore.data import as_json
 from rlcore.datasets.fitting import fitted_to
 from rlcore.envs import Pool

@@ -5,11 +5,12 @@ import copy
 import logging
 from pathlib import Path
 
-from rlcore import loop, ranks
+from rlcore import loop
 from rlcore.checkpoints.folder import POLICY
+from rlcore.collect.evaluation import Evaluation
+from rlcore.compute import ranks
 from rlcore.envs.evaluation_envs import EvaluationEnvs
 from rlcore.errors import EnvError
-from rlcore.evaluation import Evaluation
 from rlcore.learners import Learner
 from rlcore.loop import signals
 from rlcore.loop.best import KeepsBest

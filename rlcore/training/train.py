@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch.nn.modules.conv import _ConvNd
 
-from rlcore import compute, loop, ranks
+from rlcore import compute, loop
 from rlcore.base import checks, files, fingerprints, resources, seeding
 from rlcore.base.files import PathLike
 from rlcore.checkpoints import policies
 from rlcore.checkpoints.folder import POLICY, RECORD
+from rlcore.compute import ranks
 from rlcore.compute.devices import choose_device
 from rlcore.data import as_json, masks
 from rlcore.data.step import InfoKeys

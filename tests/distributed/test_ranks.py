@@ -17,7 +17,7 @@ def test_two_ranks_make_the_update_of_one_on_the_joined_batch(run_privately):
         import os
         import torch
         import rlcore
-        from rlcore import ranks
+        from rlcore.compute import ranks
         from rlcore.data.batch import Rollout
         from rlcore.data.nest import take
         from tests.learners.helpers import SEQUENCES, batches, build, pool

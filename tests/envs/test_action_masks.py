@@ -4,7 +4,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import rlcore
-from rlcore.checkup import check
+from rlcore.collect.env_checker import check
 from rlcore.envs.making import make_for_training
 from tests.toys import Counter, Echo, Faulty, Gate
 

@@ -8,7 +8,7 @@ import pytest
 
 import rlcore
 from rlcore import loop
-from rlcore.evaluation import evaluate_within
+from rlcore.collect.evaluation import evaluate_within
 from tests.toys import Counter, Lives, zeros
 from tests.training.helpers import Cue, Doubled, score, train
 

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rlcore import _core, ranks
-from rlcore.compute import randomness, switch
+from rlcore import _core
+from rlcore.compute import randomness, ranks, switch
 from rlcore.compute.attempt import Attempt
 from rlcore.compute.captured import Captured, Entry
 from rlcore.compute.cpu.graph import UnsupportedError

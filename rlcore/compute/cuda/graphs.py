@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlcore import ranks
 from rlcore.compute import attempt as attempts
-from rlcore.compute import randomness
+from rlcore.compute import randomness, ranks
 from rlcore.compute.attempt import Attempt
 from rlcore.compute.captured import Captured
 from rlcore.compute.cuda.runtime import Runtime

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rlcore.acting import PolicyLike
 from rlcore.base import checks
-from rlcore.collector import Collector, Stats
+from rlcore.collect.collector import Collector, Stats
+from rlcore.collect.policy_runner import PolicyLike
 from rlcore.data.nest import map_leaves, take
 from rlcore.envs import Pool
 from rlcore.errors import Error

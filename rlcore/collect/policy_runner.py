@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlcore import _core
-from rlcore.acting_site import UNTRACED, Site
+from rlcore.collect.layout import UNTRACED, Site
 from rlcore.data import masks
 from rlcore.data.nest import Nest, map_leaves, put, take
 from rlcore.data.spec import Spec, integer_bounds, leaf_spaces

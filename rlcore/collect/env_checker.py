@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlcore.acting import RandomPolicy
+from rlcore.collect.evaluation import LONGEST_EPISODE
+from rlcore.collect.policy_runner import RandomPolicy
 from rlcore.data import masks
 from rlcore.data.nest import Nest, leaves, take
 from rlcore.data.spec import Space, leaf_spaces
@@ -18,7 +19,6 @@ from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.making import make, make_for_training, source_of
 from rlcore.envs.pool import Pool
 from rlcore.errors import EnvError
-from rlcore.evaluation import LONGEST_EPISODE
 
 _REPLAYED_STEPS = 200
 # Enough episodes that rare states get a turn.

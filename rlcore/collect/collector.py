@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlcore import _core
-from rlcore.acting import Actor, FunctionPolicy, Policy, PolicyLike, RandomPolicy
-from rlcore.acting_site import Site
 from rlcore.base import checks, seeding
+from rlcore.collect.layout import Site
+from rlcore.collect.policy_runner import Actor, FunctionPolicy, Policy, PolicyLike, RandomPolicy
 from rlcore.data.batch import Batch, Recorded, Rollout
 from rlcore.data.nest import Nest, map_leaves, take
 from rlcore.envs import Pool

@@ -1,0 +1,1 @@
+"""Running a policy in a pool: collection, evaluation, and the env checker."""
