@@ -8,8 +8,8 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 
 from rlcore.compute import randomness, ranks
-from rlcore.compute.attempt import Attempt
 from rlcore.compute.guards import Unwatched
+from rlcore.compute.traced_call import Attempt
 from rlcore.data.nest import Nest
 
 _KEPT = 12

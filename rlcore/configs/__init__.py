@@ -1,6 +1,5 @@
 """The learners' settings. They import no torch, so that help and typos are answered at once."""
 
-from rlcore.configs.actors import BCConfig, IQLConfig, PPOConfig, SACConfig, TD3Config, TD3VAEConfig
 from rlcore.configs.common import (
     Activation,
     Channels,
@@ -11,7 +10,15 @@ from rlcore.configs.common import (
     ReplayConfig,
     RolloutConfig,
 )
-from rlcore.configs.values import DQNConfig, QConfig, R2D2Config, R2D3Config
+from rlcore.configs.policy_based import (
+    BCConfig,
+    IQLConfig,
+    PPOConfig,
+    SACConfig,
+    TD3Config,
+    TD3VAEConfig,
+)
+from rlcore.configs.value_based import DQNConfig, QConfig, R2D2Config, R2D3Config
 
 CONFIGS: dict[str, type[Config]] = {
     "bc": BCConfig,

@@ -19,7 +19,7 @@ from rlcore.distributed.local import LocalActors
 from rlcore.errors import missing_extra
 from rlcore.learners import Learner
 from rlcore.loop import OnlineContext
-from rlcore.loop.together import merged
+from rlcore.loop.multi_rank import merged
 from rlcore.replay import ReplayBuffer
 from rlcore.replay.settings import TRANSITION
 

@@ -15,7 +15,7 @@ from rlcore.distributed.weights import Board, Weights
 from rlcore.envs import interpreter
 from rlcore.envs.closing import CLOSE_SECONDS
 from rlcore.errors import Error
-from rlcore.loop.together import merged
+from rlcore.loop.multi_rank import merged
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 

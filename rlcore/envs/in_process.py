@@ -10,7 +10,7 @@ from rlcore.data.step import step_format
 from rlcore.envs import access, action_masks
 from rlcore.envs.backend import Backend
 from rlcore.envs.closing import close_here
-from rlcore.envs.recipe import Recipe, common_spec, spaces_of
+from rlcore.envs.factory import Recipe, common_spec, spaces_of
 from rlcore.envs.space_seeding import seed_spaces
 
 

@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 
 from rlcore import _core
-from rlcore.envs.recipe import portable
+from rlcore.envs.factory import portable
 
 ONE_MATHS_THREAD = {
     f"{library}_THREADS": "1"

@@ -19,10 +19,10 @@ from rlcore.data.step import InfoKeys, info_spaces
 from rlcore.envs import compiling
 from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
+from rlcore.envs.factory import Recipe, Wrapper, portable, resolve
 from rlcore.envs.in_process import InProcessBackend
 from rlcore.envs.native import CompiledBackend
 from rlcore.envs.pool import Origin, Pool
-from rlcore.envs.recipe import Recipe, Wrapper, portable, resolve
 from rlcore.envs.twins import TwinBackend, why_no_twin
 from rlcore.envs.vector_env import VectorEnvBackend
 from rlcore.envs.workers import WorkerBackend

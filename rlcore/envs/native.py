@@ -15,7 +15,7 @@ from rlcore.data.step import step_format
 from rlcore.envs import access
 from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
-from rlcore.envs.recipe import Recipe
+from rlcore.envs.factory import Recipe
 
 LONGEST_TIME_LIMIT = 2**31 - 1
 _BYTES_PER_ENV, _COPIES_OF_OBS = 400, 6

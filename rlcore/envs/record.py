@@ -13,8 +13,8 @@ from rlcore.base import fingerprints
 from rlcore.data import as_json
 from rlcore.envs import inspection
 from rlcore.envs.compiling import CompiledEnv
+from rlcore.envs.factory import Recipe
 from rlcore.envs.pool import Pool
-from rlcore.envs.recipe import Recipe
 from rlcore.errors import Error
 
 Texts = dict[str, str]

@@ -11,8 +11,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlcore import _core
 from rlcore.envs import access
+from rlcore.envs.factory import Recipe
 from rlcore.envs.native import LONGEST_TIME_LIMIT, NativeBackend
-from rlcore.envs.recipe import Recipe
 
 # Each twin's original, and the parameter that each of its constructor's keywords sets.
 _TWINS = {

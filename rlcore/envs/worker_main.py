@@ -18,7 +18,7 @@ from rlcore.data.spec import Space, Spec
 from rlcore.data.step import step_format
 from rlcore.envs import access, action_masks, interpreter
 from rlcore.envs.closing import EnvCloser, Interrupted
-from rlcore.envs.recipe import spaces_of
+from rlcore.envs.factory import spaces_of
 from rlcore.envs.space_seeding import seed_spaces
 from rlcore.errors import EnvError
 

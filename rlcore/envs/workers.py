@@ -9,8 +9,8 @@ from rlcore.data.spec import Space
 from rlcore.data.step import step_format
 from rlcore.envs import access, action_masks
 from rlcore.envs.backend import Backend
-from rlcore.envs.crew import Crew
-from rlcore.envs.recipe import Recipe, common_spec
+from rlcore.envs.factory import Recipe, common_spec
+from rlcore.envs.supervisor import Crew
 
 
 class WorkerBackend(Backend):

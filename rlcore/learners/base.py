@@ -20,7 +20,7 @@ from rlcore.data import masks
 from rlcore.data.batch import Batch, Sample
 from rlcore.data.nest import Nest, map_leaves
 from rlcore.data.spec import Spec, leaf_spaces
-from rlcore.learners.batch_forms import check_shapes
+from rlcore.learners.batch_shapes import check_shapes
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.targets import targets_in
 from rlcore.learners.tracking import Tracker

@@ -17,7 +17,7 @@ from rlcore.compute.cpu.replay import joined
 from rlcore.compute.guards import Unwatched
 from rlcore.data.batch import Batch, Rollout
 from rlcore.data.nest import Nest, leaves, map_leaves
-from rlcore.learners.batch_forms import Forms
+from rlcore.learners.batch_shapes import Forms
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.tracking import Tracker
 

@@ -17,7 +17,7 @@ from rlcore.compute import ranks
 from rlcore.data.batch import Batch
 from rlcore.loop import signals
 from rlcore.loop.context import OfflineContext, OnlineContext
-from rlcore.loop.together import failing_together
+from rlcore.loop.multi_rank import failing_together
 from rlcore.policies import EpsilonGreedyPolicy
 from rlcore.replay.buffer import ReplayBuffer, Tags
 

@@ -13,7 +13,7 @@ from rlcore.loop import signals
 from rlcore.loop.best import KeepsBest
 from rlcore.loop.context import Context, OfflineContext
 from rlcore.loop.logging import Log
-from rlcore.loop.together import failing_together
+from rlcore.loop.multi_rank import failing_together
 from rlcore.policies import NetworkPolicy
 
 _log = logging.getLogger("rlcore")

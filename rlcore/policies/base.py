@@ -22,7 +22,7 @@ from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.policies.checking import ObsCheck
 from rlcore.policies.distributions import mask_logits
 from rlcore.policies.exporting import export
-from rlcore.policies.native import wire
+from rlcore.policies.wiring import wire
 
 if TYPE_CHECKING:
     from rlcore.envs import Step

@@ -15,7 +15,7 @@ from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
 from rlcore.envs.record import EnvRecord
 from rlcore.learners import Learner
 from rlcore.replay import ReplayBuffer
-from rlcore.training import feeding, pools
+from rlcore.training import data_stages, pools
 from rlcore.training.record import RunRecord
 
 
@@ -70,7 +70,7 @@ class Sources:
         if self.envs is not None:
             return self.envs
         if isinstance(self._data, os.PathLike):
-            settings = feeding.dataset_settings(learner, self.pools["env"])
+            settings = data_stages.dataset_settings(learner, self.pools["env"])
             return datasets.from_file(self._data, self.spec, **settings)
         assert isinstance(self._data, ReplayBuffer)
         return self._data

@@ -14,7 +14,7 @@ from rlcore.errors import EnvError
 from rlcore.learners import Learner
 from rlcore.loop import signals
 from rlcore.loop.best import KeepsBest
-from rlcore.loop.together import keep_in_step
+from rlcore.loop.multi_rank import keep_in_step
 from rlcore.training.recording import KeepRecord
 from rlcore.training.run import Run
 from rlcore.training.sources import Sources

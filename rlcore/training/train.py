@@ -20,8 +20,8 @@ from rlcore.data import as_json, masks
 from rlcore.data.step import InfoKeys
 from rlcore.datasets.fitting import digest
 from rlcore.envs import Pool
+from rlcore.envs.factory import Wrapper
 from rlcore.envs.making import name_of
-from rlcore.envs.recipe import Wrapper
 from rlcore.envs.record import EnvRecord
 from rlcore.errors import Error
 from rlcore.learners import Learner
@@ -29,15 +29,15 @@ from rlcore.loop import signals
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
-from rlcore.training import feeding
+from rlcore.training import data_stages
 from rlcore.training.record import DATASET, DEMOS, INIT, NET, RunRecord
 from rlcore.training.recording import KeepRecord, claim
 from rlcore.training.run import Run
-from rlcore.training.settings import Settings, checked_options, learner_class
+from rlcore.training.run_config import Settings, checked_options, learner_class
 from rlcore.training.sources import Sources, is_dataset
 from rlcore.training.stages import Training
-from rlcore.training.starting import start_from
 from rlcore.training.title import title
+from rlcore.training.warm_start import start_from
 
 # In weights. The stock encoder of large images has 78,000, and that of small ones 5,000.
 _LARGE_CONVOLUTIONS = 20_000
@@ -141,7 +141,7 @@ def train(
             ranks.copy_from_first(agent)
             if isinstance(source := sources.to_learn_from(agent), ReplayBuffer):
                 chosen.require_fit(source)
-            shown = feeding.demonstrations(agent, sources.envs, demos, seed)
+            shown = data_stages.demonstrations(agent, sources.envs, demos, seed)
 
             record = RunRecord(
                 learner=policies.learner_name(kind),
@@ -160,13 +160,17 @@ def train(
             training = Training(agent, sources, keeping, folder, heading, quiet, seed)
             collecting = stack.enter_context(contextlib.ExitStack())
             if isinstance(source, ReplayBuffer):
-                stages = feeding.offline(agent, source, seed, record.seed, not training.evaluates)
+                stages = data_stages.offline(
+                    agent, source, seed, record.seed, not training.evaluates
+                )
             elif record.actors:
-                stages = feeding.from_actors(agent, source, shown, seed, net, record.actors, ray)
+                stages = data_stages.from_actors(
+                    agent, source, shown, seed, net, record.actors, ray
+                )
                 if source is not env:
                     source.close()
             else:
-                stages = feeding.online(collecting, agent, source, shown, seed)
+                stages = data_stages.online(collecting, agent, source, shown, seed)
             training.run(stages, list(callbacks), collecting)
     except BaseException as error:
         if training is not None and training.ctx.steps:

@@ -1,8 +1,8 @@
 #include "collect/collector.h"
 
 #include "bind/compute.h"
-#include "collect/program_actor.h"
-#include "python/buffer_port.h"
+#include "collect/program_policy.h"
+#include "python/buffer_binding.h"
 #include "python/stepper.h"
 
 namespace rlcore {

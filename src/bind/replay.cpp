@@ -1,5 +1,5 @@
 #include "bind/bind.h"
-#include "python/buffer_port.h"
+#include "python/buffer_binding.h"
 #include "replay/priority.h"
 
 namespace rlcore {

@@ -3,8 +3,8 @@
 
 #include <limits>
 
-#include "collect/tally.h"
-#include "collect/tape.h"
+#include "collect/episode_statistics.h"
+#include "collect/rollout_storage.h"
 #include "pool/pool.h"
 #include "replay/buffer.h"
 

@@ -1,7 +1,7 @@
 // Collection in which each thread runs both the policy and its own native envs for many steps. The
 // results are those of the lockstep loop, bit for bit.
 #include "base/waiting.h"
-#include "collect/program_actor.h"
+#include "collect/program_policy.h"
 #include "compute/parallel.h"
 #include "pool/native_pool.h"
 

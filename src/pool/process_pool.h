@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "pool/pool.h"
-#include "pool/switchboard.h"
+#include "pool/worker_signals.h"
 
 namespace rlcore {
 

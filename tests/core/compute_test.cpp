@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "check.h"
-#include "collect/program_actor.h"
+#include "collect/program_policy.h"
 #include "compute/parallel.h"
 #include "envs/builtin.h"
 #include "pool/native_pool.h"

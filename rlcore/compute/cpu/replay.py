@@ -12,12 +12,12 @@ from torch import Tensor
 
 from rlcore import _core
 from rlcore.compute import randomness, ranks, switch
-from rlcore.compute.attempt import Attempt
 from rlcore.compute.captured import Captured, Entry
 from rlcore.compute.cpu.graph import UnsupportedError
 from rlcore.compute.cpu.planning import plan
 from rlcore.compute.cpu.rules.registry import DTYPES
 from rlcore.compute.devices import to_tensors
+from rlcore.compute.traced_call import Attempt
 from rlcore.compute.tracing import Ref, refs_in
 from rlcore.data.nest import Nest, leaves, map_leaves
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from rlcore.compute import attempt as attempts
 from rlcore.compute import randomness, ranks
-from rlcore.compute.attempt import Attempt
 from rlcore.compute.captured import Captured
 from rlcore.compute.cuda.runtime import Runtime
 from rlcore.compute.cuda.staging import Staging, staging_for
+from rlcore.compute.traced_call import Attempt
 from rlcore.data.nest import Nest, leaves, map_leaves
 
 

@@ -1,4 +1,4 @@
-#include "collect/tally.h"
+#include "collect/episode_statistics.h"
 
 #include <algorithm>
 #include <string>

@@ -1,4 +1,4 @@
-#include "python/buffer_port.h"
+#include "python/buffer_binding.h"
 
 #include <algorithm>
 #include <deque>

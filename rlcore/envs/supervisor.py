@@ -12,7 +12,7 @@ from rlcore import _core
 from rlcore.base import seeding
 from rlcore.data.spec import Space, Spec
 from rlcore.envs import access, closing, interpreter
-from rlcore.envs.recipe import Recipe
+from rlcore.envs.factory import Recipe
 from rlcore.envs.worker_process import WorkerProcess
 from rlcore.errors import EnvError, Error
 

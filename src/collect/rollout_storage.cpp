@@ -1,4 +1,4 @@
-#include "collect/tape.h"
+#include "collect/rollout_storage.h"
 
 #include <algorithm>
 #include <new>

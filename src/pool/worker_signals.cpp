@@ -1,4 +1,4 @@
-#include "pool/switchboard.h"
+#include "pool/worker_signals.h"
 
 #include "base/host.h"
 

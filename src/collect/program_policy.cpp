@@ -1,4 +1,4 @@
-#include "collect/program_actor.h"
+#include "collect/program_policy.h"
 
 #include <algorithm>
 
