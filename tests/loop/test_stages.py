@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rlcore
 from rlcore import loop
-from tests.test_collector import StepCounter
+from tests.collect.test_collector import StepCounter
 from tests.toys import Counter
 
 

@@ -5,8 +5,8 @@ from gymnasium.wrappers import FrameStackObservation
 
 import rlcore
 from rlcore import Field, Mix, Prioritized, ReplayBuffer, Sequences
+from tests.collect.test_collector import StepCounter
 from tests.replay.helpers import SCALARS, add, rows_by_obs
-from tests.test_collector import StepCounter
 from tests.toys import Counter, Informative, zeros
 
 EXPERT = {"is_expert": Field(dtype=bool, default=False)}

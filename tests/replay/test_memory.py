@@ -42,8 +42,8 @@ def fill(buffer, length=None, **more):
 @pytest.fixture
 def free(monkeypatch):
     """Sets how many mebibytes are available, in a process that has promised nothing."""
-    monkeypatch.setattr(limits, "_promises", type(resources._promises)())
-    return lambda size: monkeypatch.setattr(limits, "available_memory", lambda: size * MIB)
+    monkeypatch.setattr(resources, "_promises", type(resources._promises)())
+    return lambda size: monkeypatch.setattr(resources, "available_memory", lambda: size * MIB)
 
 
 def test_promises_add_up_until_a_buffer_is_freed(free):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlcore.compute import attempt as attempts
+from rlcore.compute.traced_call import drawing_from
 from rlcore.compute import randomness, ranks
 from rlcore.compute.captured import Captured
 from rlcore.compute.cuda.runtime import Runtime
@@ -31,7 +31,7 @@ class Graph:
         self._inputs = [tensor for tensor in leaves((given, drawn)) if tensor is not None]
 
         def call() -> Nest:
-            with attempts.drawing_from(drawn):
+            with drawing_from(drawn):
                 return function(*given)
 
         try:

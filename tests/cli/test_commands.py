@@ -27,7 +27,7 @@ QUICK = "--steps 2000 --num-envs 4 --hidden 16 16 --quiet"
 
 
 def test_json_is_all_that_the_program_prints_even_with_a_noisy_env(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     (tmp_path / "noisy.py").write_text(NOISY)
     line = f'train ppo noisy:make --env-kwargs {{"offset":3}} --json --lr 0.01 {QUICK}'
     done = subprocess.run(

@@ -11,7 +11,7 @@ import rlcore
 from rlcore import loop
 from rlcore.compute import OnCuda
 from rlcore.compute.cuda import runtime
-from tests.cuda.simulated import Simulated
+from tests.compute.cuda.simulated import Simulated
 from tests.learners.helpers import CASES, batches, build, pool, replay
 
 

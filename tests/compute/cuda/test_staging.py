@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from rlcore.compute.cuda.staging import Staging
-from tests.cuda.simulated import Event, Simulated
+from tests.compute.cuda.simulated import Event, Simulated
 
 
 def seen_by_kernels(cuda):
