@@ -96,7 +96,7 @@ def weight_costs(policy, on_ray):
             lambda: weights.unpack(ray.get(kept), policy),
         )
         return [seconds(way, 5) for way in ways]
-    with contextlib.closing(weights.Board.for_policy(policy)) as board:
+    with contextlib.closing(weights.SharedWeights.for_policy(policy)) as board:
 
         def adopt():
             board._seen = 0

@@ -97,7 +97,7 @@ class BatchedPool(Pool):
     def __init__(self, step: Callable[[Any], tuple[Any, ...]], format: StepFormat) -> None: ...
     def show(self, obs: Any, info: dict[str, Any], /) -> None: ...
 
-class Switchboard:
+class WorkerSignals:
     descriptor: int
     def __init__(self, envs: int, workers: int, descriptor: int = -1) -> None: ...
     def first_env(self, worker: int, /) -> int: ...
@@ -114,7 +114,7 @@ class ProcessPool(Pool):
     def __init__(
         self,
         format: StepFormat,
-        signals: Switchboard,
+        signals: WorkerSignals,
         supervise: Callable[[int | None, bool], list[int]],
         can_restart: bool,
         /,
@@ -125,7 +125,7 @@ class ProcessPool(Pool):
 class WorkerLoop:
     def __init__(
         self,
-        signals: Switchboard,
+        signals: WorkerSignals,
         worker: int,
         envs: list[Any],
         format: StepFormat,
@@ -200,7 +200,7 @@ class Buffer:
         self, counters: dict[str, float], read: Callable[[list[memoryview]], None], /
     ) -> None: ...
 
-class BufferPort:
+class BufferBinding:
     def __init__(
         self,
         buffer: Buffer,
@@ -249,7 +249,7 @@ class Collector:
     def __init__(
         self,
         envs: Stepper,
-        buffer: BufferPort | None,
+        buffer: BufferBinding | None,
         streams: Sequence[int] | None,
         wait_num: int,
         overlap: bool,
@@ -264,7 +264,7 @@ class Collector:
     def fill_from_final_info(self, fields: Sequence[tuple[int, int]], /) -> None: ...
     def run(
         self,
-        policy: Callable[[Any], Any] | NativePolicy,
+        policy: Callable[[Any], Any] | CapturedPolicy,
         takes_step: bool,
         constants: dict[str, Any],
         *,
@@ -272,7 +272,7 @@ class Collector:
         steps_per_env: int | None = None,
         episodes: Sequence[int] | None = None,
         heed_reports: bool = True,
-        tape_rows: int | None = None,
+        rollout_rows: int | None = None,
     ) -> dict[str, Any]: ...
 
 class Noise:
@@ -315,7 +315,7 @@ class Program:
     ) -> None: ...
     def run(self, inputs: list[NDArray[Any]], repeats: int | None, /) -> list[NDArray[Any]]: ...
 
-class NativePolicy:
+class CapturedPolicy:
     def __init__(
         self,
         program: Program,

@@ -10,13 +10,13 @@ import tyro
 
 from rlcore.base import checks
 from rlcore.cli.common import counted, parse, rounded, stdout_kept_clear
-from rlcore.cli.saved_run import Playing
+from rlcore.cli.saved_run import EpisodeFlags
 from rlcore.cli.video import film
 from rlcore.collect.evaluation import evaluate_within
 
 
 @dataclasses.dataclass(kw_only=True)
-class Arguments(Playing):
+class Arguments(EpisodeFlags):
     """Score a run's best policy on fresh episodes."""
 
     video: Path | None = None

@@ -10,13 +10,13 @@ import tyro
 import rlcore
 from rlcore.base import checks
 from rlcore.cli.common import parse, rounded, stdout_kept_clear
-from rlcore.cli.saved_run import Playing
+from rlcore.cli.saved_run import EpisodeFlags
 from rlcore.data import masks
 from rlcore.replay.options import mask_fields
 
 
 @dataclasses.dataclass(kw_only=True)
-class Arguments(Playing):
+class Arguments(EpisodeFlags):
     """Save episodes of a run's best policy as a dataset, which ReplayBuffer.load reads."""
 
     out: Path = Path("episodes.replay")

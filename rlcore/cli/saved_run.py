@@ -80,7 +80,7 @@ class SavedRun(EnvFlags):
 
 
 @dataclasses.dataclass(kw_only=True)
-class Playing(SavedRun):
+class EpisodeFlags(SavedRun):
     episodes: int = 100
     """How many episodes to play."""
     seed: int = 0

@@ -50,10 +50,10 @@ def film(policy: Any, like: Pool, path: Path, seed: int, max_length: int) -> Non
 def _drawing(like: Pool, seed: int) -> Pool:
     plan = like.plan
     assert plan is not None
-    first = plan.recipes[0]
+    first = plan.factories[0]
     if like.native and not isinstance(first.source, gymnasium.envs.registration.EnvSpec):
         raise ValueError(f"{like.name} is written in C++, and draws nothing")
-    recipe = dataclasses.replace(
+    factory = dataclasses.replace(
         first,
         kwargs=first.kwargs | {"render_mode": "rgb_array"},
         wrappers=(*first.wrappers, _KeepsLastFrame),
@@ -65,6 +65,6 @@ def _drawing(like: Pool, seed: int) -> Pool:
         "step_timeout": None,
         "restarts": 0,
     }
-    return dataclasses.replace(plan, recipes=[recipe], attributes=attributes, **unsupervised).build(
-        seed
-    )
+    return dataclasses.replace(
+        plan, factories=[factory], attributes=attributes, **unsupervised
+    ).build(seed)

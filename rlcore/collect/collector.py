@@ -9,8 +9,14 @@ from numpy.typing import NDArray
 
 from rlcore import _core
 from rlcore.base import checks, seeding
-from rlcore.collect.layout import Site
-from rlcore.collect.policy_runner import Actor, FunctionPolicy, Policy, PolicyLike, RandomPolicy
+from rlcore.collect.layout import CollectorLayout
+from rlcore.collect.policy_runner import (
+    FunctionPolicy,
+    Policy,
+    PolicyLike,
+    PolicyRunner,
+    RandomPolicy,
+)
 from rlcore.data.batch import Batch, Recorded, Rollout
 from rlcore.data.nest import Nest, map_leaves, take
 from rlcore.envs import Pool
@@ -92,12 +98,12 @@ class Collector:
         self._stores = buffer is not None and bool(buffer.fields or buffer.sequences)
         self._successor_fields = _successor_fields(envs, buffer)
         self._random_policy = RandomPolicy(envs.spec, seeding.derive(self._seed, "random actions"))
-        self._random = self._actor_for(self._random_policy)
+        self._random = self._runner_for(self._random_policy)
 
         self.policy = policy
         self._open: _core.Collector | None = _core.Collector(
             stepper,
-            None if buffer is None else buffer._port,
+            None if buffer is None else buffer._binding,
             streams,
             self._wait_num,
             overlap,
@@ -119,7 +125,7 @@ class Collector:
         self._policy: PolicyLike = policy
         if self._stores and policy is not None and not hasattr(policy, "act"):
             policy = FunctionPolicy(policy)
-        self._actor = self._actor_for(policy) if hasattr(policy, "act") else None
+        self._runner = self._runner_for(policy) if hasattr(policy, "act") else None
 
     def reset(self, *, seed: seeding.Seed = None) -> None:
         """Start new episodes. Open ones are stored as truncated."""
@@ -164,14 +170,14 @@ class Collector:
         """
         horizon, count = checks.integer("horizon", horizon), self.envs.num_envs
         self._ready().drain()
-        state = self._actor and self._actor.snapshot()
-        _, fields = self._record(steps_per_env=horizon, tape_rows=horizon * count)
+        state = self._runner and self._runner.snapshot()
+        _, fields = self._record(steps_per_env=horizon, rollout_rows=horizon * count)
         if self._wait_num or self._overlap:
             fields = take(fields, np.arange(horizon * count).reshape(count, horizon).T)
         else:
             fields = map_leaves(lambda x: x.reshape(horizon, count, *x.shape[1:]), fields)
         rollout = Rollout(fields, shape=(horizon, count))
-        rollout.state = self._actor and self._actor.cleared(
+        rollout.state = self._runner and self._runner.cleared(
             state, np.arange(count), rollout.first[0]
         )
         return rollout
@@ -189,7 +195,7 @@ class Collector:
             core.adopt(self.envs.reset(running if self._subsets else None).ids)
         most = max_length and checks.integer("max_length", max_length) * max(quotas)
         envs, fields = self._record(
-            episodes=quotas, steps_per_env=most, heed_reports=False, tape_rows=0
+            episodes=quotas, steps_per_env=most, heed_reports=False, rollout_rows=0
         )
         steps = Recorded(fields)
         starts = np.flatnonzero(steps.first)
@@ -231,7 +237,7 @@ class Collector:
             "step": {name: getattr(step, name) for name in _STEP_FIELDS},
             "returns": returns,
             "lengths": lengths,
-            "memory": self._actor and self._actor.snapshot(),
+            "memory": self._runner and self._runner.snapshot(),
             "noise": self._random_policy.noise.state(),
             "next_extra_episode": self._next_extra_episode,
         }
@@ -251,8 +257,8 @@ class Collector:
         if exact:
             step = dataclasses.replace(step, **map_leaves(np.array, state["step"]))
             core.resume(step, state["returns"].tolist(), state["lengths"].tolist())
-            if self._actor is not None:
-                self._actor.restore(state["memory"])
+            if self._runner is not None:
+                self._runner.restore(state["memory"])
         else:
             core.adopt(step.ids)
         self._sound = True
@@ -290,16 +296,18 @@ class Collector:
         )
         return [each + ((env - first) % count < extra) for env in range(count)]
 
-    def _actor_for(self, policy: Policy) -> Actor:
+    def _runner_for(self, policy: Policy) -> PolicyRunner:
         fields = {} if self.buffer is None else self.buffer.fields
         sequences = None if self.buffer is None else self.buffer.sequences
-        site = Site(self.envs.spec, self.envs._info, fields, sequences and sequences.state)
-        return Actor(policy, site, self._explore)
+        layout = CollectorLayout(
+            self.envs.spec, self.envs._info, fields, sequences and sequences.state
+        )
+        return PolicyRunner(policy, layout, self._explore)
 
     def _choose(self, random: bool) -> Any:
-        """What the native loop calls: an Actor with each step, or a function with its obs."""
+        """What the C++ loop calls: a PolicyRunner with each step, or a function with its obs."""
         if not random and self._policy is not None:
-            return self._actor or self._policy
+            return self._runner or self._policy
         # The policy will not have seen these steps, so what it remembers is out of date.
         self.policy = self._policy
         return self._random
@@ -308,16 +316,16 @@ class Collector:
         if tags and self.buffer is None:
             raise ValueError("tags is given, but the collector has no buffer")
         constants = {} if self.buffer is None else self.buffer._constants(tags, {})
-        core, actor = self._ready(), self._choose(random)
-        if isinstance(actor, Actor):
-            actor.site.tags = tuple(tags or ())
-            actor = actor.native(lambda: core.snapshot()[0]) or actor
+        core, runner = self._ready(), self._choose(random)
+        if isinstance(runner, PolicyRunner):
+            runner.layout.tags = tuple(tags or ())
+            runner = runner.captured(lambda: core.snapshot()[0]) or runner
         if self._successor_fields:
             core.fill_from_final_info(
                 [pair for name, pair in self._successor_fields.items() if name not in (tags or ())]
             )
         self._sound, self._failed = False, True
-        result = core.run(actor, isinstance(actor, Actor), constants, **limits)
+        result = core.run(runner, isinstance(runner, PolicyRunner), constants, **limits)
         self._sound, self._failed = True, False
         self.stats = Stats(
             result["steps"],
@@ -331,14 +339,14 @@ class Collector:
     def _record(self, **limits: Any) -> tuple[NDArray[np.int64], dict[str, Nest]]:
         """Run, and return each step's env and fields: by env, unless it is a lockstep rollout."""
         log: list[Any] = []
-        actor = self._actor
-        if actor is not None:
-            actor.log = log
+        runner = self._runner
+        if runner is not None:
+            runner.log = log
         try:
-            fields = self._run(False, **limits)["tape"]
+            fields = self._run(False, **limits)["rollout"]
         finally:
-            if actor is not None:
-                actor.log = None
+            if runner is not None:
+                runner.log = None
         envs, info, final_info = (fields.pop(name) for name in ("env", "info", "final_info"))
         fields["reward"] = fields["reward"].astype(np.float32)
         extras = (

@@ -104,9 +104,9 @@ def _play(envs: Pool, report: Report, limit: int, deadline: float) -> None:
 
 def _time_limit(envs: Pool) -> int | None:
     assert envs._plan is not None
-    recipe = envs._plan.recipes[0]
-    if isinstance(recipe.source, CompiledEnv):
-        return int(recipe.kwargs.get("max_episode_steps", recipe.source.type.time_limit))
+    factory = envs._plan.factories[0]
+    if isinstance(factory.source, CompiledEnv):
+        return int(factory.kwargs.get("max_episode_steps", factory.source.type.time_limit))
     with contextlib.suppress(AttributeError):
         return int(envs.get_attr("_max_episode_steps", [0])[0])
     return None

@@ -14,7 +14,7 @@ UNTRACED = object()
 """A policy's answer when it could run natively once it has acted on all the envs."""
 
 
-class Site:
+class CollectorLayout:
     """The pool and buffer that a policy acts for, as it needs them to run without Python."""
 
     def __init__(
@@ -24,7 +24,7 @@ class Site:
         self.spec, self.info, self.fields, self.state = spec, info, fields, state
         self.tags: tuple[str, ...] = ()
         """The fields that the policy is not to fill."""
-        # What the policy keeps for this site: an example of its inputs, whether it needed a mask
+        # What the policy keeps for this layout: an example of its inputs, whether it needed a mask
         # then, and what it last built after the key that this is good for.
         self.example: dict[str, Nest] | None = None
         self.needed_mask = False

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlcore import _core
-from rlcore.collect.layout import UNTRACED, Site
+from rlcore.collect.layout import UNTRACED, CollectorLayout
 from rlcore.data import masks
 from rlcore.data.nest import Nest, map_leaves, put, take
 from rlcore.data.spec import Spec, integer_bounds, leaf_spaces
@@ -87,15 +87,15 @@ class FunctionPolicy:
         return self._function(step.obs), None, {}
 
 
-class Actor:
+class PolicyRunner:
     """A policy with the memory of each env."""
 
-    def __init__(self, policy: Policy, site: Site, explore: bool) -> None:
-        self.policy, self.site, self._explore = policy, site, explore
-        self._stores = bool(site.fields) or site.state is not None
+    def __init__(self, policy: Policy, layout: CollectorLayout, explore: bool) -> None:
+        self.policy, self.layout, self._explore = policy, layout, explore
+        self._stores = bool(layout.fields) or layout.state is not None
         self._ahead: tuple[Any, Any] | None = None
         self._same_spaces: bool | None = None
-        initial = policy.initial_state(site.spec.num_envs)
+        initial = policy.initial_state(layout.spec.num_envs)
         self._initial = None if initial is None else map_leaves(np.array, initial)
         self._state = self.snapshot(self._initial)
         self.log: list[tuple[NDArray[np.int64], dict[str, Nest]]] | None = None
@@ -108,7 +108,7 @@ class Actor:
             state = self.cleared(take(self._state, ids), ids, step.first)
             before = self.snapshot(state) if self._stores else None
         ahead, self._ahead = self._ahead, None
-        if ahead is not None and len(ids) == self.site.spec.num_envs:
+        if ahead is not None and len(ids) == self.layout.spec.num_envs:
             (action, state, extras), self.policy.noise = ahead  # type: ignore[attr-defined]
         else:
             action, state, extras = self.policy.act(step, state, explore=self._explore)
@@ -119,27 +119,29 @@ class Actor:
         offered = step.info | (extras or {}) if self._stores else {}
         return (
             action,
-            {name: offered[name] for name in offered if name not in self.site.tags},
+            {name: offered[name] for name in offered if name not in self.layout.tags},
             before,
         )
 
-    def native(self, latest: Callable[[], Step]) -> tuple[Any, ...] | None:
+    def captured(self, latest: Callable[[], Step]) -> tuple[Any, ...] | None:
         """The policy as the collector's loop can run it without Python, if it offers that."""
         policy: Any = self.policy
-        spec, self._ahead = self.site.spec, None
+        spec, self._ahead = self.layout.spec, None
         if self._same_spaces is None:
             # Rows of the right size may still be wrong, which only the usual checks would say.
             self._same_spaces = hasattr(policy, "act_on") and (
                 dataclasses.replace(policy.spec, num_envs=spec.num_envs) == spec
             )
-        found = policy.native(self.site, self._state, self._explore) if self._same_spaces else None
+        found = (
+            policy.captured(self.layout, self._state, self._explore) if self._same_spaces else None
+        )
         if found is UNTRACED:
             # It is traced on the step to come. If that turns out to be the real call, since the
             # policy's code has effects of its own, the result is kept for then.
             step, noise = latest(), copy.copy(policy.noise)
             state = self.cleared(self.snapshot(), step.ids, step.first)
             self._ahead = policy.act_on(step, state, self._explore, trace=True), policy.noise
-            policy.noise, found = noise, policy.native(self.site, self._state, self._explore)
+            policy.noise, found = noise, policy.captured(self.layout, self._state, self._explore)
         if found is None or found is UNTRACED:
             return None
         return found, policy.noise, self._state, self._initial

@@ -9,7 +9,7 @@ import torch
 
 from rlcore.compute import randomness, ranks
 from rlcore.compute.guards import Unwatched
-from rlcore.compute.traced_call import Attempt
+from rlcore.compute.traced_call import TracedCall
 from rlcore.data.nest import Nest
 
 _KEPT = 12
@@ -45,10 +45,10 @@ _ReplayT = TypeVar("_ReplayT", bound=Replay)
 class Entry(Generic[_ReplayT]):
     """What came of one trace, and when that holds. Without a `replay`, torch makes the call."""
 
-    def __init__(self, attempt: Attempt, form: Any, replay: _ReplayT | None, refusal: Any) -> None:
+    def __init__(self, call: TracedCall, form: Any, replay: _ReplayT | None, refusal: Any) -> None:
         self.form, self.replay, self.refusal = form, replay, refusal
-        self.decisions, self.first_failure = attempt.decisions, attempt.guard.first_failure
-        self.describe = attempt.watcher.describe
+        self.decisions, self.first_failure = call.decisions, call.guard.first_failure
+        self.describe = call.watcher.describe
 
     def holds(self) -> bool:
         for question, answer in self.decisions:
@@ -110,7 +110,7 @@ class Captured(Unwatched, Generic[_ReplayT]):
     def in_torch(self, owner: object, tensors: Nest) -> Nest:
         """Call the function itself."""
         self._refresh(owner)
-        with randomness.Loan():
+        with randomness.BorrowedGenerators():
             return self.function(owner, *tensors)
 
     def trace(
@@ -119,8 +119,8 @@ class Captured(Unwatched, Generic[_ReplayT]):
         tensors: Nest,
         form: Any,
         device: torch.device,
-        compile: Callable[[Attempt], _ReplayT | str],
-    ) -> tuple[Entry[_ReplayT] | None, Attempt | None]:
+        compile: Callable[[TracedCall], _ReplayT | str],
+    ) -> tuple[Entry[_ReplayT] | None, TracedCall | None]:
         """An entry whose replay is still to be run; or else the call itself, if it has been made.
 
         `compile` gives the replay, or the reason that there can be none.
@@ -128,11 +128,15 @@ class Captured(Unwatched, Generic[_ReplayT]):
         self._refresh(owner)
         # One at a time, since the garbage collector's switch and the flags of torch's modes are
         # the whole process's.
-        with randomness.lock, _without_garbage_collection(), randomness.Loan() as loan:
-            entry, attempt = self._trace(owner, tensors, form, device, compile)
-        if attempt is None:
+        with (
+            randomness.lock,
+            _without_garbage_collection(),
+            randomness.BorrowedGenerators() as loan,
+        ):
+            entry, call = self._trace(owner, tensors, form, device, compile)
+        if call is None:
             loan.undo()
-        return entry, attempt
+        return entry, call
 
     def _refresh(self, owner: object) -> None:
         if refresh := self.options.get("refresh"):
@@ -144,32 +148,32 @@ class Captured(Unwatched, Generic[_ReplayT]):
         tensors: Nest,
         form: Any,
         device: torch.device,
-        compile: Callable[[Attempt], _ReplayT | str],
-    ) -> tuple[Entry[_ReplayT] | None, Attempt | None]:
+        compile: Callable[[TracedCall], _ReplayT | str],
+    ) -> tuple[Entry[_ReplayT] | None, TracedCall | None]:
         self._credit -= _CALLS_PER_TRACE
         self._obstacle = self._what_changed()
-        attempt = Attempt(self.function, owner, tensors, device, self.draws_on_host, self.modes())
-        if attempt.error is not None:
+        call = TracedCall(self.function, owner, tensors, device, self.draws_on_host, self.modes())
+        if call.error is not None:
             # If it is the caller's own, calling again raises it with nothing of this in between.
-            attempt.undo()
-            self._obstacle = f"tracing it raised {attempt.error!r}"
+            call.undo()
+            self._obstacle = f"tracing it raised {call.error!r}"
             self._credit = max(self._credit - _COST_OF_A_CHANGE * _CALLS_PER_TRACE, 0)
             return None, None
-        outcome = attempt.refusal or compile(attempt)
+        outcome = call.refusal or compile(call)
         if self.is_collective and ranks.anywhere(isinstance(outcome, str))[0]:
             outcome = outcome if isinstance(outcome, str) else "another rank cannot capture it"
         if isinstance(outcome, str):
             self._obstacle = outcome if ":" in outcome.partition(" ")[0] else f"it {outcome}"
-            entry = Entry[_ReplayT](attempt, form, None, self._obstacle)
+            entry = Entry[_ReplayT](call, form, None, self._obstacle)
         else:
             # The replay then makes this call too, so that a resumed run has the same bits.
-            attempt.undo()
-            entry = Entry(attempt, form, outcome, None)
-        if attempt.changes:
+            call.undo()
+            entry = Entry(call, form, outcome, None)
+        if call.changes:
             self._credit = max(self._credit - _COST_OF_A_CHANGE * _CALLS_PER_TRACE, 0)
         else:
             self.entries = [entry, *self.entries[: _KEPT - 1]]
-        return entry, attempt if entry.replay is None else None
+        return entry, call if entry.replay is None else None
 
     def _what_changed(self) -> str:
         for entry in self.entries:

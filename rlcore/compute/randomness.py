@@ -80,10 +80,10 @@ def stream_of(generator: Generator) -> Generator:
     return _thread.streams.get(generator, generator)
 
 
-class Loan:
+class BorrowedGenerators:
     """Within the block, the global generators hold this thread's streams, if it has any."""
 
-    def __enter__(self) -> "Loan":
+    def __enter__(self) -> "BorrowedGenerators":
         self._streams = streams = _thread.streams
         self._states = [own.get_state() for own in streams.values()]
         if streams:
@@ -123,7 +123,7 @@ def from_stream(operator: Any) -> Callable[..., Any]:
             return operator(*args, **kwargs)
         if overload is not None:
             return overload(*args, **kwargs | {"generator": own})
-        with Loan():
+        with BorrowedGenerators():
             return operator(*args, **kwargs)
 
     return call

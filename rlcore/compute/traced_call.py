@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 
 class _Current(threading.local):
-    attempt: "Attempt | None" = None
+    call: "TracedCall | None" = None
     draws: Iterator[Tensor] | None = None
 
 
@@ -28,25 +28,25 @@ _gradients = WeakIdKeyDictionary()
 
 def decide(question: Callable[[], _T]) -> _T:
     """The answer, which may change from call to call: a capture keeps a trace for each."""
-    attempt = _current.attempt
-    if attempt is None:
+    call = _current.call
+    if call is None:
         return question()
-    with attempt.watcher.pause():
-        attempt.decisions.append((question, answer := question()))
+    with call.watcher.pause():
+        call.decisions.append((question, answer := question()))
     return answer
 
 
 def drawn(draw: Callable[[], Tensor], generator: torch.Generator, device: torch.device) -> Tensor:
     """What `draw` makes on the host with this generator, on `device`. A GPU's graph is given it."""
-    attempt = _current.attempt
+    call = _current.call
     if _current.draws is not None:
         return next(_current.draws)
-    if attempt is None or not attempt.draws_on_host:
+    if call is None or not call.draws_on_host:
         return draw().to(device, non_blocking=True)
-    with attempt.watcher.pause():
-        attempt.recorder.remember(generator)
-        attempt.draws.append((draw, tensor := draw().to(device)))
-        attempt.recorder.ref(tensor, made=True)
+    with call.watcher.pause():
+        call.recorder.remember(generator)
+        call.draws.append((draw, tensor := draw().to(device)))
+        call.recorder.ref(tensor, made=True)
     return tensor
 
 
@@ -62,11 +62,11 @@ def drawing_from(tensors: Sequence[Tensor]) -> Iterator[None]:
 
 def refuse(reason: str) -> None:
     """Say that what is happening now could not be replayed, if it is being traced."""
-    if (attempt := _current.attempt) is not None and not attempt.watcher.paused:
-        attempt.watcher.refuse(reason)
+    if (call := _current.call) is not None and not call.watcher.paused:
+        call.watcher.refuse(reason)
 
 
-class Attempt:
+class TracedCall:
     """Calls `function(owner, *tensors)`. Unless that is undone, it counts as the real call."""
 
     def __init__(
@@ -90,7 +90,7 @@ class Attempt:
         """What Python state the call changed."""
         self.gradients: list[tuple[Tensor, Tensor | None]] = []
         """Each parameter whose `grad` the call replaced, and with what."""
-        _current.attempt = self
+        _current.call = self
         try:
             with modes, watcher.watching(function, owner), Rewriter(watcher, recorder), recorder:
                 self.result = function(owner, *tensors)
@@ -98,7 +98,7 @@ class Attempt:
         except Exception as error:
             self.error = error
         finally:
-            _current.attempt = None
+            _current.call = None
         if self.error is None:
             self._review()
 

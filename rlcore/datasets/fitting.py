@@ -79,13 +79,13 @@ def _chunks(buffer: ReplayBuffer, whole_episodes: bool) -> Iterator[dict[str, Ne
     marked = buffer._core.steps()
     is_step = marked >= 0
     steps, last = marked[is_step], ~np.roll(is_step, -1)[is_step]
-    row_bytes = sum(leaf.nbytes for leaf in leaves(buffer._port.read_steps(steps[:1])))
+    row_bytes = sum(leaf.nbytes for leaf in leaves(buffer._binding.read_steps(steps[:1])))
     start = 0
     while start < len(steps):
         stop = min(start + 1 + _CHUNK_BYTES // row_bytes, len(steps))
         if whole_episodes:
             stop += int(last[stop - 1 :].argmax())
-        chunk = buffer._port.read_steps(steps[start:stop])
+        chunk = buffer._binding.read_steps(steps[start:stop])
         yield chunk | {"truncated": last[start:stop] & ~chunk["terminated"]}
         start = stop
 

@@ -25,7 +25,7 @@ from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import EpsilonGreedyPolicy, NetworkPolicy
 from rlcore.policies.greedy import spread_epsilon
 from rlcore.replay import ReplayBuffer
-from rlcore.replay.settings import Settings
+from rlcore.replay.settings import BufferSettings
 
 VERSION_FIELD = "policy_version"
 """Of each stored step: how many updates the policy that acted had had, or -1 if none acted."""
@@ -35,7 +35,7 @@ LOSS_NOTICE = "%s; its open episodes are truncated, and a new one takes its plac
 
 
 @dataclass(frozen=True)
-class Job:
+class ActorConfig:
     """What every actor of a run is told."""
 
     kind: type[Learner]
@@ -43,7 +43,7 @@ class Job:
     net: EncoderFactory | None
     plan: Plan
     actors: int
-    replay: Settings | None
+    replay: BufferSettings | None
     warm_up_tags: dict[str, Any]
 
     @classmethod
@@ -55,7 +55,7 @@ class Job:
         actors: int,
         buffer: ReplayBuffer | None = None,
         warm_up_tags: dict[str, Any] | None = None,
-    ) -> "Job":
+    ) -> "ActorConfig":
         plan = envs.plan
         if plan is None or plan.has_instances:
             raise ValueError("each actor builds its own envs, so env must be an id or a factory")
@@ -75,7 +75,7 @@ class Job:
             raise TypeError(f"env, net or learner cannot be sent to an actor ({error})") from error
 
     @staticmethod
-    def unpickled(data: bytes) -> "Job":
+    def unpickled(data: bytes) -> "ActorConfig":
         registry, job = pickle.loads(data)
         interpreter.register(registry)
         return pickle.loads(job)  # type: ignore[no-any-return]
@@ -100,7 +100,7 @@ class Actor:
     """Acts at random until it is first given weights."""
 
     def __init__(
-        self, job: Job, index: int, life: int, seed: int, buffer: ReplayBuffer | None = None
+        self, job: ActorConfig, index: int, life: int, seed: int, buffer: ReplayBuffer | None = None
     ) -> None:
         self._job, self._index, self._life, self._serial, self.version = job, index, life, 0, -1
         # By the life too, or a replacement would play its predecessor's first episodes again.
@@ -141,7 +141,7 @@ class Actor:
         self._envs.close()
 
 
-def tags_for(job: Job, version: int) -> dict[str, Any]:
+def tags_for(job: ActorConfig, version: int) -> dict[str, Any]:
     return {VERSION_FIELD: version} | (job.warm_up_tags if version < 0 else {})
 
 

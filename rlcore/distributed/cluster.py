@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray import exceptions
 
-from rlcore.distributed.actor import Actor, Chunk, Job, reported
+from rlcore.distributed.actor import Actor, ActorConfig, Chunk, reported
 from rlcore.distributed.weights import Weights
 from rlcore.envs.closing import CLOSE_SECONDS
 from rlcore.errors import Error
@@ -30,12 +30,12 @@ class RayActors:
 
     is_local = False
 
-    def __init__(self, job: Job, address: str, seed: int) -> None:
+    def __init__(self, job: ActorConfig, address: str, seed: int) -> None:
         if address in ("", "local"):
             raise ValueError(
                 f"ray is {address!r}, which would start a cluster; expected the address of one"
             )
-        self._job, self._address, self._seed = job, address, seed
+        self._config, self._address, self._seed = job, address, seed
         self._closing = contextlib.ExitStack()
         self._handles: list[Any] = []
         self._calls: list[deque[Any]] = [deque() for _ in range(job.actors)]
@@ -47,13 +47,15 @@ class RayActors:
     def start(self) -> None:
         if not ray.is_initialized():
             self._connect()
-        cores = max(self._job.plan.workers or 0, 1)
-        if (needed := cores * self._job.actors) > (found := ray.cluster_resources().get("CPU", 0)):
+        cores = max(self._config.plan.workers or 0, 1)
+        if (needed := cores * self._config.actors) > (
+            found := ray.cluster_resources().get("CPU", 0)
+        ):
             _log.warning("the actors need %d CPUs, but the cluster has %d so far", needed, found)
         options = {"num_cpus": cores, "max_restarts": _MOST_RESTARTS, "max_task_retries": -1}
         remote: Any = ray.remote(**options)(_Remote)  # type: ignore[call-overload]
-        job = self._job.pickled()
-        for index in range(self._job.actors):
+        job = self._config.pickled()
+        for index in range(self._config.actors):
             self._handles.append(handle := remote.remote(job, index, self._seed))
             self._closing.callback(ray.kill, handle)
 
@@ -142,7 +144,7 @@ class _Remote:
         try:
             if self._actor is None:
                 # Ray does not tell an actor how often it has been restarted.
-                self._actor = Actor(Job.unpickled(job), index, time.time_ns(), seed)
+                self._actor = Actor(ActorConfig.unpickled(job), index, time.time_ns(), seed)
             if offer > self._offer:
                 self._offer = offer
                 self._actor.adopt(ray.get(weights[0]))

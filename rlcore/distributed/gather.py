@@ -14,7 +14,7 @@ from rlcore.collect.collector import Stats
 from rlcore.data.batch import Rollout
 from rlcore.data.nest import map_leaves
 from rlcore.distributed import weights
-from rlcore.distributed.actor import LOSS_NOTICE, STATE_EXTRA, Chunk, Job, tags_for
+from rlcore.distributed.actor import LOSS_NOTICE, STATE_EXTRA, ActorConfig, Chunk, tags_for
 from rlcore.distributed.local import LocalActors
 from rlcore.errors import missing_extra
 from rlcore.learners import Learner
@@ -48,9 +48,14 @@ class Gather:
     """
 
     def __init__(
-        self, learner: Learner, job: Job, buffer: ReplayBuffer | None, seed: int, ray: str | None
+        self,
+        learner: Learner,
+        job: ActorConfig,
+        buffer: ReplayBuffer | None,
+        seed: int,
+        ray: str | None,
     ) -> None:
-        self._learner, self._job, self._buffer, self._seed, self._ray = (
+        self._learner, self._config, self._buffer, self._seed, self._ray = (
             learner,
             job,
             buffer,
@@ -64,7 +69,7 @@ class Gather:
 
     @contextlib.contextmanager
     def running(self, ctx: OnlineContext, stages: object) -> Iterator[None]:
-        self._started, self._silences = False, _Silences(self._job.actors)
+        self._started, self._silences = False, _Silences(self._config.actors)
         with contextlib.closing(
             self._transport(seeding.derive(self._seed, f"at {ctx.steps}"))
         ) as actors:
@@ -106,12 +111,12 @@ class Gather:
 
     def _transport(self, seed: int) -> Transport:
         if self._ray is None:
-            return LocalActors(self._job, self._learner.policy, self._buffer, seed)
+            return LocalActors(self._config, self._learner.policy, self._buffer, seed)
         try:
             from rlcore.distributed.cluster import RayActors
         except ModuleNotFoundError as error:
             raise missing_extra("Ray", "ray") from error
-        return RayActors(self._job, self._ray, seed)
+        return RayActors(self._config, self._ray, seed)
 
     def _publish(self) -> None:
         learner = self._learner
@@ -133,7 +138,7 @@ class Gather:
         return chunks
 
     def _rollouts(self, ctx: OnlineContext) -> list[Chunk]:
-        count = self._job.actors
+        count = self._config.actors
         for timeout in _patiently(ctx, _POLL_SECONDS):
             if len(self._early) >= count:
                 chunks, self._early = self._early[:count], self._early[count:]
@@ -159,15 +164,18 @@ class Gather:
                 chunk.serial,
             )
             if not follows and self._buffer is not None:
-                self._buffer._core.truncate(self._job.streams(chunk.actor))
+                self._buffer._core.truncate(self._config.streams(chunk.actor))
         return chunks
 
     def _store(self, buffer: ReplayBuffer, chunk: Chunk, rollout: Rollout) -> None:
-        tags, streams = tags_for(self._job, chunk.version), np.array(self._job.streams(chunk.actor))
+        tags, streams = (
+            tags_for(self._config, chunk.version),
+            np.array(self._config.streams(chunk.actor)),
+        )
         for row in range(len(rollout)):
             step = rollout[row]
             fields = {n: step[n] for n in buffer.fields if n in step and n not in tags}
-            buffer._port.add(
+            buffer._binding.add(
                 tuple(step[name] for name in TRANSITION),
                 fields,
                 buffer._constants(tags, fields),

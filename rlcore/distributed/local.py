@@ -10,8 +10,8 @@ import threading
 import time
 from multiprocessing.connection import Connection, Pipe, wait
 
-from rlcore.distributed.actor import LOSS_NOTICE, Actor, Chunk, Job, reported
-from rlcore.distributed.weights import Board, Weights
+from rlcore.distributed.actor import LOSS_NOTICE, Actor, ActorConfig, Chunk, reported
+from rlcore.distributed.weights import SharedWeights, Weights
 from rlcore.envs import interpreter
 from rlcore.envs.closing import CLOSE_SECONDS
 from rlcore.errors import Error
@@ -34,10 +34,10 @@ class LocalActors:
     is_local = True
 
     def __init__(
-        self, job: Job, policy: NetworkPolicy, buffer: ReplayBuffer | None, seed: int
+        self, job: ActorConfig, policy: NetworkPolicy, buffer: ReplayBuffer | None, seed: int
     ) -> None:
-        self._job, self._buffer, self._seed, self._pickled = job, buffer, seed, job.pickled()
-        self._board = Board.for_policy(policy)
+        self._config, self._buffer, self._seed, self._pickled = job, buffer, seed, job.pickled()
+        self._shared_weights = SharedWeights.for_policy(policy)
         self._members: list[_Member] = []
         self._losses: list[list[float]] = [[] for _ in range(job.actors)]
         self._closed = threading.Event()
@@ -46,13 +46,13 @@ class LocalActors:
     def start(self) -> None:
         self._watchdog.start()
         # All before any is sent its job, so that they load torch side by side.
-        for index in range(self._job.actors):
-            self._members.append(_Member(index, 0, self._board, self._buffer))
+        for index in range(self._config.actors):
+            self._members.append(_Member(index, 0, self._shared_weights, self._buffer))
         for member in self._members:
             member.send_job(self._pickled, self._seed)
 
     def publish(self, weights: Weights) -> bool:
-        return self._board.post(weights)
+        return self._shared_weights.post(weights)
 
     def receive(self, timeout: float) -> list[Chunk]:
         """What has come, waiting that long for the first. Lost actors are replaced."""
@@ -83,12 +83,12 @@ class LocalActors:
         try:
             for member in self._members:
                 closing = member.hangs_up(start + _REACTION_SECONDS - time.monotonic())
-                patience = CLOSE_SECONDS * self._job.config.num_envs if closing else 0
+                patience = CLOSE_SECONDS * self._config.config.num_envs if closing else 0
                 member.end(start + patience - time.monotonic())
         finally:
             for member in self._members:
                 member.end(0)
-            self._board.close()
+            self._shared_weights.close()
 
     def _end_stopped_actors(self) -> None:
         """One may be holding a lock or half a message, for which the learner then waits."""
@@ -111,17 +111,21 @@ class LocalActors:
             raise Error(f"{how}, and has now been lost {_MOST_LOSSES} times in ten minutes")
         # Its replacement truncates them, as any collector does when it starts.
         _log.warning(LOSS_NOTICE, how)
-        self._members[index] = _Member(index, member.life + 1, self._board, self._buffer)
+        self._members[index] = _Member(index, member.life + 1, self._shared_weights, self._buffer)
         self._members[index].send_job(self._pickled, self._seed)
 
 
 class _Member:
-    def __init__(self, index: int, life: int, board: Board, buffer: ReplayBuffer | None) -> None:
+    def __init__(
+        self, index: int, life: int, shared: SharedWeights, buffer: ReplayBuffer | None
+    ) -> None:
         self.index, self.life = index, life
         self.connection, theirs = Pipe()
         with theirs:
             replay = [] if buffer is None else [buffer._core.descriptor]
-            self.process = interpreter.start(__name__, [theirs.fileno(), board.descriptor, *replay])
+            self.process = interpreter.start(
+                __name__, [theirs.fileno(), shared.descriptor, *replay]
+            )
 
     def send_job(self, job: bytes, seed: int) -> None:
         self.send((job, self.index, self.life, seed))
@@ -181,7 +185,7 @@ def main(parent: int, socket: int, weights: int, replay: int | None = None) -> N
     ):
         pickled, index, life, seed = connection.recv()
         try:
-            job = Job.unpickled(pickled)
+            job = ActorConfig.unpickled(pickled)
             buffer = None
             if replay is not None and job.replay is not None:
                 buffer = ReplayBuffer._joined(job.replay, replay)
@@ -190,17 +194,17 @@ def main(parent: int, socket: int, weights: int, replay: int | None = None) -> N
             stack.callback(actor.close)
             stack.callback(connection.close)
             stack.callback(signal.signal, signal.SIGUSR1, signal.SIG_IGN)
-            _serve(actor, Board(weights), connection)
+            _serve(actor, SharedWeights(weights), connection)
         except Exception as error:
             connection.send(reported(error, index))
             connection.recv()
 
 
-def _serve(actor: Actor, board: Board, connection: Connection) -> None:
+def _serve(actor: Actor, shared: SharedWeights, connection: Connection) -> None:
     report_due, unreported, room = 0.0, [], select.poll()
     room.register(connection, select.POLLOUT)
     while True:
-        if weights := board.news():
+        if weights := shared.news():
             actor.adopt(weights)
         chunk = actor.collect()
         if chunk.rollout is not None:

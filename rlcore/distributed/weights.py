@@ -42,7 +42,7 @@ def _tensors(policy: NetworkPolicy) -> list[torch.Tensor]:
     return [tensor for tensor in (*policy.parameters(), *policy.buffers()) if tensor.numel()]
 
 
-class Board:
+class SharedWeights:
     """The latest weights, for one writer and any number of readers.
 
     A POSIX lock guards it, which the kernel frees when its holder dies. The writer never waits.
@@ -53,7 +53,7 @@ class Board:
         self._memory = mmap.mmap(descriptor, 0)
 
     @classmethod
-    def for_policy(cls, policy: NetworkPolicy) -> "Board":
+    def for_policy(cls, policy: NetworkPolicy) -> "SharedWeights":
         return cls(_core.unnamed_memory(_HEADER.size + sum(t.nbytes for t in _tensors(policy))))
 
     def post(self, weights: Weights) -> bool:

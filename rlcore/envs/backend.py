@@ -21,7 +21,7 @@ class Backend(ABC):
 
     @abstractmethod
     def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> None:
-        """Reset the envs that `seeds` names, and put their obs and info on the core's board."""
+        """Reset the envs that `seeds` names, and put their obs and info in the core's outputs."""
 
     @abstractmethod
     def apply(self, ids: list[int], function: Callable[..., Any], *args: Any) -> list[Any]:

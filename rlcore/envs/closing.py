@@ -163,7 +163,7 @@ class _Shutdown:
                 self.worker.closing_channel.send(None)
 
 
-class Interrupted(BaseException):
+class _CallInterrupted(BaseException):
     """Raised inside an env's call that keeps its worker from closing."""
 
 
@@ -174,7 +174,7 @@ class EnvCloser:
     """
 
     def __init__(
-        self, envs: dict[int, Env], channel: Connection, signals: _core.Switchboard, worker: int
+        self, envs: dict[int, Env], channel: Connection, signals: _core.WorkerSignals, worker: int
     ) -> None:
         self._envs, self._channel, self._signals, self._worker = envs, channel, signals, worker
         self._interruptible, self._interrupted = True, -1
@@ -196,7 +196,7 @@ class EnvCloser:
         index = self._signals.activity(self._worker)[0]
         if self._interruptible and index >= 0:
             self._interrupted = index
-            raise Interrupted
+            raise _CallInterrupted
 
     def _help(self) -> None:
         with contextlib.suppress(EOFError, OSError):

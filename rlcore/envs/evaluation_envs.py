@@ -43,7 +43,7 @@ class EvaluationEnvs:
             plan, self.unit = followed.plan.in_miniature(size)
             present = self.pool.plan
             assert present is not None
-            same_envs = list(map(id, plan.recipes)) == list(map(id, present.recipes))
+            same_envs = list(map(id, plan.factories)) == list(map(id, present.factories))
             if same_envs and present.attributes.keys() <= plan.attributes.keys():
                 plan.set_attributes(self.pool)
             else:

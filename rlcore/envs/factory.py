@@ -21,7 +21,7 @@ Wrapper: TypeAlias = Callable[[Env], Env]
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class EnvFactory:
     source: EnvSpec | Callable[..., Env] | Env | CompiledEnv
     kwargs: dict[str, Any]
     wrappers: tuple[Wrapper, ...]

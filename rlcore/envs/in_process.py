@@ -10,18 +10,18 @@ from rlcore.data.step import step_format
 from rlcore.envs import access, action_masks
 from rlcore.envs.backend import Backend
 from rlcore.envs.closing import close_here
-from rlcore.envs.factory import Recipe, common_spec, spaces_of
+from rlcore.envs.factory import EnvFactory, common_spec, spaces_of
 from rlcore.envs.space_seeding import seed_spaces
 
 
 class InProcessBackend(Backend):
     core: _core.InProcessPool
 
-    def __init__(self, recipes: Sequence[Recipe], info: Mapping[str, Space]) -> None:
+    def __init__(self, factories: Sequence[EnvFactory], info: Mapping[str, Space]) -> None:
         self._envs: list[access.Env] = []
         try:
-            for index, recipe in enumerate(recipes):
-                self._envs.append(recipe.build(index))
+            for index, factory in enumerate(factories):
+                self._envs.append(factory.build(index))
             if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
                 raise ValueError("env returned the same object twice, expected a new env each call")
             self.spec = common_spec([spaces_of(env, i) for i, env in enumerate(self._envs)])

@@ -19,7 +19,7 @@ from rlcore.data.step import InfoKeys, info_spaces
 from rlcore.envs import compiling
 from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
-from rlcore.envs.factory import Recipe, Wrapper, portable, resolve
+from rlcore.envs.factory import EnvFactory, Wrapper, portable, resolve
 from rlcore.envs.in_process import InProcessBackend
 from rlcore.envs.native import CompiledBackend
 from rlcore.envs.pool import Origin, Pool
@@ -83,16 +83,16 @@ def make(
         origin = Origin(type(env.unwrapped).__name__)
         return Pool(VectorEnvBackend(env, info), seeds, origin, info, None)
 
-    recipes = _recipes(env, count, env_kwargs, wrappers)
-    origin = Origin(_name(recipes[0]), env if isinstance(env, str) else None)
-    return Plan(recipes, info, origin, workers, native, step_timeout, restarts).build(seeds)
+    factories = _factories(env, count, env_kwargs, wrappers)
+    origin = Origin(_name(factories[0]), env if isinstance(env, str) else None)
+    return Plan(factories, info, origin, workers, native, step_timeout, restarts).build(seeds)
 
 
 @dataclass(frozen=True)
 class Plan:
     """`make`'s arguments, checked, from which any process can build such a pool."""
 
-    recipes: list[Recipe]
+    factories: list[EnvFactory]
     info: dict[str, Space]
     origin: Origin
     workers: int | None
@@ -103,19 +103,19 @@ class Plan:
 
     @property
     def has_instances(self) -> bool:
-        return any(isinstance(recipe.source, gymnasium.Env) for recipe in self.recipes)
+        return any(isinstance(factory.source, gymnasium.Env) for factory in self.factories)
 
     @property
     def supervised(self) -> bool:
         return self.step_timeout is not None or self.restarts > 0
 
     @property
-    def has_one_recipe(self) -> bool:
-        return len(set(self._recipe_keys())) == 1
+    def has_one_factory(self) -> bool:
+        return len(set(self._factory_keys())) == 1
 
     def in_miniature(self, size: int) -> tuple["Plan", int]:
         """The same mix of envs in a pool of about `size`, and the fewest envs that make the mix."""
-        keys: list[tuple[Any, ...]] = [(key,) for key in self._recipe_keys()]
+        keys: list[tuple[Any, ...]] = [(key,) for key in self._factory_keys()]
         texts = {id(value): value for value in self.attributes.values()}
         texts = {at: fingerprints.digest(value, identity=True) for at, value in texts.items()}
         own: dict[int, dict[str, Any]] = collections.defaultdict(dict)
@@ -129,11 +129,11 @@ class Plan:
         unit = [ids[0] for ids in kinds.values() for _ in range(len(ids) // common)]
         chosen = unit * max(size // len(unit), 1)
         attributes = {(at, n): v for at, i in enumerate(chosen) for n, v in own[i].items()}
-        recipes = [self.recipes[index] for index in chosen]
-        return replace(self, recipes=recipes, attributes=attributes), len(unit)
+        factories = [self.factories[index] for index in chosen]
+        return replace(self, factories=factories, attributes=attributes), len(unit)
 
     def build(self, seed: seeding.Seed) -> Pool:
-        seeds = seeding.env_seeds(seed, len(self.recipes))
+        seeds = seeding.env_seeds(seed, len(self.factories))
         pool = Pool(self._backend(seeds[0]), seeds, self.origin, self.info, self)
         self.set_attributes(pool)
         return pool
@@ -145,41 +145,41 @@ class Plan:
         for (name, _), ids in sharing.items():
             pool.set_attr(name, self.attributes[ids[0], name], ids)
 
-    def _recipe_keys(self) -> list[Any]:
-        """For each env, a value that is equal where the recipes are."""
-        distinct = {id(recipe): recipe for recipe in self.recipes}
+    def _factory_keys(self) -> list[Any]:
+        """For each env, a value that is equal where the factories are."""
+        distinct = {id(factory): factory for factory in self.factories}
         keys = {
             at: (
-                getattr(recipe.source, "fingerprint", id(recipe.source)),
-                fingerprints.digest(recipe.kwargs, identity=True),
+                getattr(factory.source, "fingerprint", id(factory.source)),
+                fingerprints.digest(factory.kwargs, identity=True),
             )
-            for at, recipe in distinct.items()
+            for at, factory in distinct.items()
         }
-        return [keys[id(recipe)] for recipe in self.recipes]
+        return [keys[id(factory)] for factory in self.factories]
 
     def _backend(self, seed: int | None) -> Backend:
         workers = self.workers
         if workers is None:
             workers = 0 if self.has_instances and not self.supervised else resources.own_cores()
-        workers = min(workers, len(self.recipes))
-        if any(isinstance(recipe.source, CompiledEnv) for recipe in self.recipes):
+        workers = min(workers, len(self.factories))
+        if any(isinstance(factory.source, CompiledEnv) for factory in self.factories):
             for name, given in {
-                "wrappers": self.recipes[0].wrappers,
+                "wrappers": self.factories[0].wrappers,
                 "info_keys": self.info,
                 "step_timeout or restarts": self.supervised,
                 "native=False": self.native is False,
             }.items():
                 if given:
                     raise ValueError(f"{name} needs a Python env, but env is written in C++")
-            return CompiledBackend(self.recipes, workers)
-        obstacle = "info_keys needs the Python env" if self.info else why_no_twin(self.recipes)
+            return CompiledBackend(self.factories, workers)
+        obstacle = "info_keys needs the Python env" if self.info else why_no_twin(self.factories)
         if self.native and obstacle:
             raise ValueError(f"native is True, but the env cannot run as a C++ twin: {obstacle}")
         if self.native is not False and not obstacle:
-            return TwinBackend(self.recipes, workers)
+            return TwinBackend(self.factories, workers)
         if workers > 0:
             return WorkerBackend(
-                self.recipes,
+                self.factories,
                 self.info,
                 workers=workers,
                 seed=seed,
@@ -188,7 +188,7 @@ class Plan:
             )
         if self.supervised:
             raise ValueError("step_timeout and restarts need worker processes, but workers is 0")
-        return InProcessBackend(self.recipes, self.info)
+        return InProcessBackend(self.factories, self.info)
 
 
 def make_for_training(env: Any, num_envs: int | None, **options: Any) -> Pool:
@@ -220,23 +220,23 @@ def _count(env: Any, num_envs: int | None, env_kwargs: Any) -> int:
     return checks.integer("the number of envs", next(iter(counts.values()), 1))
 
 
-def _recipes(env: Any, count: int, env_kwargs: Any, wrappers: Any) -> list[Recipe]:
+def _factories(env: Any, count: int, env_kwargs: Any, wrappers: Any) -> list[EnvFactory]:
     listed = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
     functions = [_imported(each) if isinstance(each, str) else each for each in listed]
     wrapping = checks.functions("wrappers", functions, "a list of functions from env to env")
 
-    def recipe(source: Any, kwargs: Any) -> Recipe:
+    def factory(source: Any, kwargs: Any) -> EnvFactory:
         if not isinstance(kwargs, Mapping | None):
             raise TypeError(f"env_kwargs is {kwargs!r}, expected a dict or one dict per env")
         if kwargs and isinstance(source, gymnasium.Env):
             raise ValueError("env_kwargs does not apply to an env that is already built")
-        return Recipe(source, dict(kwargs or {}), wrapping)
+        return EnvFactory(source, dict(kwargs or {}), wrapping)
 
     many_envs, many_kwargs = isinstance(env, list | tuple), isinstance(env_kwargs, list | tuple)
     sources = [source_of(each) for each in env] if many_envs else [source_of(env)] * count
     if not many_envs and not many_kwargs:
-        return [recipe(sources[0], env_kwargs)] * count
-    return list(map(recipe, sources, env_kwargs if many_kwargs else [env_kwargs] * count))
+        return [factory(sources[0], env_kwargs)] * count
+    return list(map(factory, sources, env_kwargs if many_kwargs else [env_kwargs] * count))
 
 
 def _imported(name: str) -> Any:
@@ -247,7 +247,7 @@ def _imported(name: str) -> Any:
 
 
 def source_of(env: Any) -> Any:
-    """What a recipe is built from."""
+    """What a factory is built from."""
     if isinstance(env, str) and env.endswith(compiling.SUFFIXES):
         return compiling.compile(env)
     if isinstance(env, str):
@@ -259,8 +259,8 @@ def source_of(env: Any) -> Any:
     raise TypeError(f"env is {env!r}, expected an id, a factory, an env or a vector env")
 
 
-def _name(recipe: Recipe) -> str:
-    source = recipe.source
+def _name(factory: EnvFactory) -> str:
+    source = factory.source
     if isinstance(source, CompiledEnv):
         return source.type.id
     if isinstance(source, gymnasium.Env):
@@ -272,4 +272,4 @@ def name_of(env: Any) -> str:
     """What a preset for whatever `make` or `train` takes would be called."""
     if isinstance(env, Pool):
         return env.name
-    return _name(Recipe(source_of(env) if isinstance(env, str) else env, {}, ()))
+    return _name(EnvFactory(source_of(env) if isinstance(env, str) else env, {}, ()))

@@ -15,7 +15,7 @@ from rlcore.data.step import step_format
 from rlcore.envs import access
 from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
-from rlcore.envs.factory import Recipe
+from rlcore.envs.factory import EnvFactory
 
 LONGEST_TIME_LIMIT = 2**31 - 1
 _BYTES_PER_ENV, _COPIES_OF_OBS = 400, 6
@@ -23,7 +23,7 @@ _PROGRESS = ("state", "rng", "steps_left", "objects")
 
 
 class NativeBackend(Backend):
-    """`keywords` gives the parameter that each of the recipes' keywords sets."""
+    """`keywords` gives the parameter that each of the factories' keywords sets."""
 
     core: _core.NativePool
     _largest_value = math.inf
@@ -32,22 +32,22 @@ class NativeBackend(Backend):
         self,
         kind: _core.EnvType,
         keywords: Mapping[str, str],
-        recipes: Sequence[Recipe],
+        factories: Sequence[EnvFactory],
         workers: int,
     ) -> None:
         self._type, self._parameters, self.workers = kind, list(kind.parameters), workers
-        self.spec = Spec(_observation_space(kind), _action_space(kind), len(recipes))
+        self.spec = Spec(_observation_space(kind), _action_space(kind), len(factories))
         each = _BYTES_PER_ENV + kind.object_bytes + _COPIES_OF_OBS * kind.obs_bytes
-        resources.require_memory(f"a pool of {len(recipes):,} envs", len(recipes) * each)
+        resources.require_memory(f"a pool of {len(factories):,} envs", len(factories) * each)
         self.format = step_format(self.spec, {})
         self.time_limits = [
-            int(recipe.kwargs.get("max_episode_steps", kind.time_limit)) for recipe in recipes
+            int(factory.kwargs.get("max_episode_steps", kind.time_limit)) for factory in factories
         ]
         self.core = _core.NativePool(kind, self.time_limits, workers)
         for keyword, name in keywords.items():
-            values = [r.kwargs.get(keyword, kind.parameters[name]) for r in recipes]
-            self.core.set_parameter(range(len(recipes)), self._parameters.index(name), values)
-        self._fallback_seeds = seeding.env_seeds(seeding.derive(None, "envs"), len(recipes))
+            values = [r.kwargs.get(keyword, kind.parameters[name]) for r in factories]
+            self.core.set_parameter(range(len(factories)), self._parameters.index(name), values)
+        self._fallback_seeds = seeding.env_seeds(seeding.derive(None, "envs"), len(factories))
         self._last_seeds = list(self._fallback_seeds)
         self._added: dict[tuple[int, str], Any] = {}
 
@@ -114,13 +114,13 @@ class NativeBackend(Backend):
 class CompiledBackend(NativeBackend):
     """A user's env, whose parameters are its keywords, and the only attributes that can be set."""
 
-    def __init__(self, recipes: Sequence[Recipe], workers: int) -> None:
-        env = recipes[0].source
+    def __init__(self, factories: Sequence[EnvFactory], workers: int) -> None:
+        env = factories[0].source
         assert isinstance(env, CompiledEnv)
-        for recipe in {id(recipe): recipe for recipe in recipes}.values():
-            if getattr(recipe.source, "fingerprint", None) != env.fingerprint:
+        for factory in {id(factory): factory for factory in factories}.values():
+            if getattr(factory.source, "fingerprint", None) != env.fingerprint:
                 raise ValueError("a pool with a C++ env can hold no other kind of env")
-            for keyword, value in recipe.kwargs.items():
+            for keyword, value in factory.kwargs.items():
                 checks.one_of(
                     f"keyword of {env.type.id}:",
                     keyword,
@@ -131,7 +131,7 @@ class CompiledBackend(NativeBackend):
                 else:
                     _check_parameter(keyword, value)
         self._fingerprint = env.fingerprint
-        super().__init__(env.type, {name: name for name in env.type.parameters}, recipes, workers)
+        super().__init__(env.type, {name: name for name in env.type.parameters}, factories, workers)
         self._fixed = {
             "observation_space": self.spec.observation_space,
             "action_space": self.spec.action_space,

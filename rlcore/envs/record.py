@@ -13,7 +13,7 @@ from rlcore.base import fingerprints
 from rlcore.data import as_json
 from rlcore.envs import inspection
 from rlcore.envs.compiling import CompiledEnv
-from rlcore.envs.factory import Recipe
+from rlcore.envs.factory import EnvFactory
 from rlcore.envs.pool import Pool
 from rlcore.errors import Error
 
@@ -55,11 +55,11 @@ class EnvRecord:
     def of(cls, envs: Pool) -> "EnvRecord":
         attributes, plan = attributes_of(envs), envs.plan
         arguments, captured, built, options = Texts(), Texts(), Texts(), dict[str, Any]()
-        recipes = plan.recipes if plan else []
-        alike = bool(plan and plan.has_one_recipe)
-        for index, recipe in enumerate(recipes[:1] if alike else recipes):
+        factories = plan.factories if plan else []
+        alike = bool(plan and plan.has_one_factory)
+        for index, factory in enumerate(factories[:1] if alike else factories):
             prefix = "" if alike else f"env {index}: "
-            for whole, own in zip((arguments, captured), _describe(recipe), strict=True):
+            for whole, own in zip((arguments, captured), _describe(factory), strict=True):
                 whole |= {prefix + key: text for key, text in own.items()}
         for index, own in enumerate(_as_built(envs, [0] if alike else None)):
             prefix = "" if alike else f"env {index}: "
@@ -70,7 +70,7 @@ class EnvRecord:
             options["info_keys"] = {key: as_json.from_space(s) for key, s in plan.info.items()}
             options["workers"] = plan.workers
             with contextlib.suppress(TypeError):
-                kwargs = recipes[0].kwargs if alike else [each.kwargs for each in recipes]
+                kwargs = factories[0].kwargs if alike else [each.kwargs for each in factories]
                 options["env_kwargs"] = as_json.from_value(kwargs)
         else:
             arguments["env"] = envs.name
@@ -88,7 +88,7 @@ class EnvRecord:
         return cls(**content | lists)
 
     def make_options(self, source: Any) -> dict[str, Any]:
-        """The keywords with which `make` builds these envs again from `source`, a recipe's."""
+        """The keywords with which `make` builds these envs again from `source`, a factory's."""
         options = dict(self.options)
         options["info_keys"] = {
             k: as_json.to_space(s) for k, s in options.get("info_keys", {}).items()
@@ -194,12 +194,12 @@ def _source_name(source: Any) -> str:
     return source.id if isinstance(source, EnvSpec) else fingerprints.name_of(source)
 
 
-def _describe(recipe: Recipe) -> tuple[Texts, Texts]:
-    """The recipe's arguments, and what its functions close over."""
-    source, captured = recipe.source, Texts()
+def _describe(factory: EnvFactory) -> tuple[Texts, Texts]:
+    """The factory's arguments, and what its functions close over."""
+    source, captured = factory.source, Texts()
     arguments = {"env": _source_name(source)}
-    arguments |= {f"env_kwargs[{k!r}]": fingerprints.shown(v) for k, v in recipe.kwargs.items()}
-    functions = {f"wrappers[{at}]": wrapper for at, wrapper in enumerate(recipe.wrappers)}
+    arguments |= {f"env_kwargs[{k!r}]": fingerprints.shown(v) for k, v in factory.kwargs.items()}
+    functions = {f"wrappers[{at}]": wrapper for at, wrapper in enumerate(factory.wrappers)}
     arguments |= {key: fingerprints.name_of(wrapper) for key, wrapper in functions.items()}
     if isinstance(source, gymnasium.Env):
         arguments["instance"] = "given"
@@ -221,8 +221,8 @@ def _as_built(envs: Pool, ids: list[int] | None) -> list[Texts]:
         return []
     return [
         {"env": envs.name, "wrappers": "none"}
-        | inspection.arguments({"max_episode_steps": envs.time_limit} | recipe.kwargs, envs.name)
-        for recipe in envs.plan.recipes[: len(ids) if ids else None]
+        | inspection.arguments({"max_episode_steps": envs.time_limit} | factory.kwargs, envs.name)
+        for factory in envs.plan.factories[: len(ids) if ids else None]
     ]
 
 

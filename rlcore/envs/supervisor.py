@@ -12,7 +12,7 @@ from rlcore import _core
 from rlcore.base import seeding
 from rlcore.data.spec import Space, Spec
 from rlcore.envs import access, closing, interpreter
-from rlcore.envs.factory import Recipe
+from rlcore.envs.factory import EnvFactory
 from rlcore.envs.worker_process import WorkerProcess
 from rlcore.errors import EnvError, Error
 
@@ -21,23 +21,26 @@ _log = logging.getLogger("rlcore")
 _POLL_SECONDS = 0.05
 
 
-class Crew:
+class Supervisor:
     def __init__(
         self,
-        recipes: Sequence[Recipe],
+        factories: Sequence[EnvFactory],
         count: int,
         seed: int | None,
         step_timeout: float | None,
         restarts: int,
     ) -> None:
-        self.signals = _core.Switchboard(len(recipes), count)
+        self.signals = _core.WorkerSignals(len(factories), count)
         self.workers: list[WorkerProcess] = []
         self.restarts = 0
         self.attributes: dict[tuple[int, str], Any] = {}
         """What has been set on each env, to be set again on its replacement."""
         self._count, self._seed = count, seed
         self._step_timeout, self._restarts_left = step_timeout, [restarts] * count
-        self._recipes, self._registry = _pickle_recipes(recipes), interpreter.pickle_registry()
+        self._factories, self._registry = (
+            _pickle_factories(factories),
+            interpreter.pickle_registry(),
+        )
         self._replaced: list[int] = []
         self._owner = os.getpid()
 
@@ -94,12 +97,12 @@ class Crew:
                 worker.kill()
 
     def _spawn(self, index: int) -> WorkerProcess:
-        return WorkerProcess(self.signals, len(self._recipes), self._count, index)
+        return WorkerProcess(self.signals, len(self._factories), self._count, index)
 
     def _build(self, workers: list[WorkerProcess]) -> list[Any]:
         for worker in workers:
             seed = seeding.derive(self._seed, f"worker {worker.index} after {self.restarts}")
-            worker.send("build", {i: self._recipes[i] for i in worker.ids}, self._registry, seed)
+            worker.send("build", {i: self._factories[i] for i in worker.ids}, self._registry, seed)
         self._await(workers, None)
         return [worker.reply() for worker in workers]
 
@@ -167,13 +170,13 @@ class Crew:
         self._await([worker], self._step_timeout)
 
 
-def _pickle_recipes(recipes: Sequence[Recipe]) -> list[bytes]:
-    distinct = {id(recipe): recipe for recipe in recipes}
+def _pickle_factories(factories: Sequence[EnvFactory]) -> list[bytes]:
+    distinct = {id(factory): factory for factory in factories}
     try:
-        pickled = {key: cloudpickle.dumps(recipe) for key, recipe in distinct.items()}
+        pickled = {key: cloudpickle.dumps(factory) for key, factory in distinct.items()}
     except Exception as error:
         raise TypeError(
             f"env, env_kwargs or wrappers cannot be sent to a worker ({error}); build that part "
             "inside the factory, or pass workers=0"
         ) from error
-    return [pickled[id(recipe)] for recipe in recipes]
+    return [pickled[id(factory)] for factory in factories]

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlcore import _core
 from rlcore.envs import access
-from rlcore.envs.factory import Recipe
+from rlcore.envs.factory import EnvFactory
 from rlcore.envs.native import LONGEST_TIME_LIMIT, NativeBackend
 
 # Each twin's original, and the parameter that each of its constructor's keywords sets.
@@ -29,9 +29,9 @@ _TWINS = {
 _LARGEST_VALUE = 1e6
 
 
-def why_no_twin(recipes: Sequence[Recipe]) -> str | None:
+def why_no_twin(factories: Sequence[EnvFactory]) -> str | None:
     """What keeps these envs from running natively, if anything."""
-    spec = recipes[0].source
+    spec = factories[0].source
     if not isinstance(spec, EnvSpec) or spec.id not in _TWINS:
         return f"only {', '.join(_TWINS)} have one"
     original, keywords = _TWINS[spec.id]
@@ -42,12 +42,12 @@ def why_no_twin(recipes: Sequence[Recipe]) -> str | None:
         or spec.additional_wrappers
     ):
         return f"{spec.id} has been registered anew"
-    for recipe in {id(recipe): recipe for recipe in recipes}.values():
-        if recipe.source is not spec:
+    for factory in {id(factory): factory for factory in factories}.values():
+        if factory.source is not spec:
             return "the envs differ"
-        if recipe.wrappers:
+        if factory.wrappers:
             return "it has wrappers"
-        for keyword, value in recipe.kwargs.items():
+        for keyword, value in factory.kwargs.items():
             if keyword == "max_episode_steps":
                 supported = isinstance(value, int) and 0 < value <= LONGEST_TIME_LIMIT
             else:
@@ -62,10 +62,10 @@ class TwinBackend(NativeBackend):
 
     _largest_value = _LARGEST_VALUE
 
-    def __init__(self, recipes: Sequence[Recipe], workers: int) -> None:
-        assert isinstance(recipes[0].source, EnvSpec)
-        self._env_spec = spec = recipes[0].source
-        super().__init__(_core.builtin_envs[spec.id], _TWINS[spec.id][1], recipes, workers)
+    def __init__(self, factories: Sequence[EnvFactory], workers: int) -> None:
+        assert isinstance(factories[0].source, EnvSpec)
+        self._env_spec = spec = factories[0].source
+        super().__init__(_core.builtin_envs[spec.id], _TWINS[spec.id][1], factories, workers)
 
     def check_options(self, options: dict[str, Any]) -> None:
         super().check_options(options)

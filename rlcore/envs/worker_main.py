@@ -17,7 +17,7 @@ from rlcore import _core
 from rlcore.data.spec import Space, Spec
 from rlcore.data.step import step_format
 from rlcore.envs import access, action_masks, interpreter
-from rlcore.envs.closing import EnvCloser, Interrupted
+from rlcore.envs.closing import EnvCloser, _CallInterrupted
 from rlcore.envs.factory import spaces_of
 from rlcore.envs.space_seeding import seed_spaces
 from rlcore.errors import EnvError
@@ -26,21 +26,21 @@ from rlcore.errors import EnvError
 class Worker:
     """Its public methods are the commands that the pool can send."""
 
-    def __init__(self, signals: _core.Switchboard, index: int) -> None:
+    def __init__(self, signals: _core.WorkerSignals, index: int) -> None:
         self.loop: _core.WorkerLoop | None = None
         self._signals, self._index = signals, index
         self.envs: dict[int, access.Env] = {}
 
-    def build(self, recipes: dict[int, bytes], registry: list[bytes], seed: int) -> list[Any]:
+    def build(self, factories: dict[int, bytes], registry: list[bytes], seed: int) -> list[Any]:
         """Make the envs, and describe each."""
         interpreter.register(registry)
         described = []
-        for index in self._entering(recipes):
+        for index in self._entering(factories):
             with access.blaming(index, "loading it in a worker"):
-                recipe = pickle.loads(recipes[index])
+                factory = pickle.loads(factories[index])
             if not self.envs:
                 interpreter.seed_globals(seed)
-            env = self.envs[index] = recipe.build(index)
+            env = self.envs[index] = factory.build(index)
             described.append((spaces_of(env, index), access.reports_episodes(env)))
         # Again, since a constructor may have been the first to import torch.
         interpreter.seed_globals(seed + 1)
@@ -99,13 +99,13 @@ def main(
     index: int,
 ) -> None:
     connection = interpreter.serve_parent(parent, socket)
-    signals = _core.Switchboard(envs, workers, signals_descriptor)
+    signals = _core.WorkerSignals(envs, workers, signals_descriptor)
     os.close(signals_descriptor)
     worker = Worker(signals, index)
     os.set_inheritable(closing_socket, False)
     closer = EnvCloser(worker.envs, Connection(closing_socket), signals, index)
     try:
-        with contextlib.suppress(Interrupted):
+        with contextlib.suppress(_CallInterrupted):
             _serve(worker, connection, signals, index)
         closer.close()
     except (EOFError, ConnectionError):
@@ -113,12 +113,14 @@ def main(
         os.killpg(0, signal.SIGKILL)
 
 
-def _serve(worker: Worker, connection: Connection, signals: _core.Switchboard, index: int) -> None:
+def _serve(
+    worker: Worker, connection: Connection, signals: _core.WorkerSignals, index: int
+) -> None:
     while True:
         if worker.loop is not None:
             try:
                 worker.loop.serve()
-            except Interrupted:
+            except _CallInterrupted:
                 raise
             except BaseException as error:
                 report = pickle.dumps(("failure", worker.describe(error)))
@@ -137,7 +139,7 @@ def _serve(worker: Worker, connection: Connection, signals: _core.Switchboard, i
             if command == "join":
                 args = (*args, recv_handle(connection))
             reply = cloudpickle.dumps(("reply", getattr(worker, command)(*args)))
-        except Interrupted:
+        except _CallInterrupted:
             raise
         except BaseException as error:
             reply = pickle.dumps(("error", worker.describe(error)))

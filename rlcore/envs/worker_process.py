@@ -27,7 +27,7 @@ INTERRUPT = signal.SIGRTMIN
 
 
 class WorkerProcess:
-    def __init__(self, signals: _core.Switchboard, envs: int, workers: int, index: int) -> None:
+    def __init__(self, signals: _core.WorkerSignals, envs: int, workers: int, index: int) -> None:
         self.index = index
         self.ids = range(signals.first_env(index), signals.first_env(index + 1))
         self.awaiting_reply = False

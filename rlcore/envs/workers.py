@@ -9,8 +9,8 @@ from rlcore.data.spec import Space
 from rlcore.data.step import step_format
 from rlcore.envs import access, action_masks
 from rlcore.envs.backend import Backend
-from rlcore.envs.factory import Recipe, common_spec
-from rlcore.envs.supervisor import Crew
+from rlcore.envs.factory import EnvFactory, common_spec
+from rlcore.envs.supervisor import Supervisor
 
 
 class WorkerBackend(Backend):
@@ -18,7 +18,7 @@ class WorkerBackend(Backend):
 
     def __init__(
         self,
-        recipes: Sequence[Recipe],
+        factories: Sequence[EnvFactory],
         info: Mapping[str, Space],
         *,
         workers: int,
@@ -27,22 +27,24 @@ class WorkerBackend(Backend):
         restarts: int,
     ) -> None:
         self.workers = workers
-        self._crew = crew = Crew(recipes, workers, seed, step_timeout, restarts)
+        self._supervisor = supervisor = Supervisor(factories, workers, seed, step_timeout, restarts)
         try:
-            spaces, reports = zip(*crew.start(), strict=True)
+            spaces, reports = zip(*supervisor.start(), strict=True)
             self.spec, self.reports_episodes = common_spec(spaces), any(reports)
             self.format = step_format(self.spec, info, restarts > 0)
             # The shared rows, and the caller's copy of them.
             resources.require_memory("the pool", 2 * self.format.result_bytes)
-            self.core = _core.ProcessPool(self.format, crew.signals, crew.supervise, restarts > 0)
-            crew.join(self.spec, info, self.core.rows_descriptor)
+            self.core = _core.ProcessPool(
+                self.format, supervisor.signals, supervisor.supervise, restarts > 0
+            )
+            supervisor.join(self.spec, info, self.core.rows_descriptor)
         except BaseException:
-            crew.close()
+            supervisor.close()
             raise
 
     @property
     def restarts(self) -> int:  # type: ignore[override]
-        return self._crew.restarts
+        return self._supervisor.restarts
 
     def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> None:
         self._command("reset", seeds, lambda ids: ({index: seeds[index] for index in ids}, options))
@@ -65,10 +67,10 @@ class WorkerBackend(Backend):
         return self._command("probe_mask", [0], lambda _: (0, seeds[0]))[0]  # type: ignore[no-any-return]
 
     def close(self) -> None:
-        self._crew.close()
+        self._supervisor.close()
 
     def _keep_for_restarts(self, ids: list[int], name: str, value: Any) -> None:
-        self._crew.attributes |= dict.fromkeys(
+        self._supervisor.attributes |= dict.fromkeys(
             ((index, name) for index in ids), access.detached(value)
         )
 
@@ -77,11 +79,13 @@ class WorkerBackend(Backend):
     ) -> list[Any]:
         """Run a command on the workers of these envs, with `arguments(its share of the ids)`."""
         wanted = set(ids)
-        involved = [worker for worker in self._crew.workers if not wanted.isdisjoint(worker.ids)]
+        involved = [
+            worker for worker in self._supervisor.workers if not wanted.isdisjoint(worker.ids)
+        ]
         self.core.settle([index for worker in involved for index in worker.ids])
         shares = {w.index: arguments([i for i in w.ids if i in wanted]) for w in involved}
         try:
-            return self._crew.command(name, shares)
+            return self._supervisor.command(name, shares)
         finally:
-            for index in self._crew.take_replaced():
+            for index in self._supervisor.take_replaced():
                 self.core.restarted(index)

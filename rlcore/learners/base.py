@@ -23,12 +23,12 @@ from rlcore.data.spec import Spec, leaf_spaces
 from rlcore.learners.batch_shapes import check_shapes
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.targets import targets_in
-from rlcore.learners.tracking import Tracker
+from rlcore.learners.tracking import ModuleTracker
 from rlcore.learners.updating import Update as Update
-from rlcore.learners.updating import Updater
+from rlcore.learners.updating import UpdateRunner
 from rlcore.nets.encoders import EncoderFactory
-from rlcore.nets.images import Images
-from rlcore.nets.networks import Body, Network
+from rlcore.nets.images import ImageSettings
+from rlcore.nets.networks import Network, NetworkSpec
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import Prioritized
 from rlcore.replay.options import mask_fields
@@ -65,7 +65,7 @@ class Learner(nn.Module):
         if not isinstance(config, self.Config | None):
             raise TypeError(f"config is {config!r}, expected a {type(self).__name__}.Config")
         self.spec, self.config, self.device = spec, config or self.Config(), choose_device(device)
-        self.own_net, self.updater = net is not None, Updater()
+        self.own_net, self.updater = net is not None, UpdateRunner()
         self.in_minibatches = (
             hasattr(self.config, "epochs") or type(self).prepare is not Learner.prepare
         )
@@ -75,7 +75,7 @@ class Learner(nn.Module):
         if not isinstance(getattr(self, "policy", None), NetworkPolicy):
             raise TypeError(f"{type(self).__name__} must set self.policy to one of rlcore.policies")
         self.policy.bf16 = self.config.bf16
-        self.updater.tracker = Tracker(self.to(self.device))
+        self.updater.tracker = ModuleTracker(self.to(self.device))
         self.eval()
         self.updater.optimizers = Optimizers(self)
 
@@ -197,13 +197,15 @@ class Learner(nn.Module):
         self, outputs: int, net: EncoderFactory | None = None, output_gain: float | None = None
     ) -> Network:
         """A network from prepared observations to `outputs` numbers, as the config describes."""
-        return Network(self.body(net), outputs, output_gain)
+        return Network(self.network_spec(net), outputs, output_gain)
 
-    def body(self, net: EncoderFactory | None) -> Body:
+    def network_spec(self, net: EncoderFactory | None) -> NetworkSpec:
         """The encoder and hidden layers that the config describes."""
         config = self.config
-        images = Images(config.pixel_scale, config.channels, config.categories)
-        return Body(self.spec.observation_space, net, config.hidden, config.activation, images)
+        images = ImageSettings(config.pixel_scale, config.channels, config.categories)
+        return NetworkSpec(
+            self.spec.observation_space, net, config.hidden, config.activation, images
+        )
 
     def action_mask(self, batch: Batch, *, successor: bool = False) -> Tensor | None:
         """The mask of each row's `obs`, or of its `next_obs`, wherever the env gives it."""

@@ -10,7 +10,7 @@ from rlcore.data.nest import Nest, map_leaves
 _KEPT = 64
 
 
-class Forms:
+class BatchForms:
     """A set of the forms that batches have had. A copy of it starts empty."""
 
     def __init__(self) -> None:
@@ -19,7 +19,7 @@ class Forms:
         self._latest: _core.Signature | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forms, ()
+        return BatchForms, ()
 
     def has(self, batch: Batch) -> bool:
         if self._latest is not None and self._latest.match(_contents(batch)) is not None:

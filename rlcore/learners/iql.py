@@ -37,7 +37,10 @@ class IQL(base.Learner):
         self.policy = (CategoricalPolicy if discrete else GaussianPolicy)(
             self.spec, self.network(self._size, net), normalize=config.normalize_obs, seed=seed
         )
-        self.critics, self.baseline = Critics(self.body(net), self._size), self.network(1, net)
+        self.critics, self.baseline = (
+            Critics(self.network_spec(net), self._size),
+            self.network(1, net),
+        )
         self.targets = target_of(self.critics)
         self.actor_optimizer, self.critic_optimizer, self.baseline_optimizer = (
             Adam(module.parameters(), config.lr, config.max_grad_norm)

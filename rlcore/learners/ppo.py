@@ -54,7 +54,7 @@ class PPO(base.Learner):
             network, self.critic = self.network(size, net, 0.01), self.network(1, net, 1.0)
         else:
             width = config.memory_size
-            network = RecurrentNetwork(self.body(net), size, config.memory, width, 0.01)
+            network = RecurrentNetwork(self.network_spec(net), size, config.memory, width, 0.01)
             self.critic = MLP((network.feature_size, width, 1), config.activation, 1.0)
 
         acting: dict[str, Any] = {"normalize": config.normalize_obs, "seed": seed}

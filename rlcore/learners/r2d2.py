@@ -21,7 +21,7 @@ from rlcore.replay import Sequences
 _RESCALING_EPS = 1e-3
 
 
-class Trained(NamedTuple):
+class TrainedSteps(NamedTuple):
     """The steps of a batch that follow each sequence's burn-in, with time first."""
 
     values: Tensor
@@ -53,7 +53,9 @@ class R2D2(base.Learner):
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
         config, outputs = self.config, base.action_count(self) + self.config.dueling
-        network = RecurrentNetwork(self.body(net), outputs, config.memory, config.memory_size)
+        network = RecurrentNetwork(
+            self.network_spec(net), outputs, config.memory, config.memory_size
+        )
         self.policy = EpsilonGreedyPolicy(
             self.spec,
             network,
@@ -119,12 +121,12 @@ class R2D2(base.Learner):
         return base.Update({"loss": loss, "value": value} | metrics, priorities)
 
     def _loss(
-        self, batch: Batch, trained: Trained, error: Tensor, weight: Tensor
+        self, batch: Batch, trained: TrainedSteps, error: Tensor, weight: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss and any terms of it to report. `weight` [B] is that of each step of a row."""
         return (weight * error.square()).sum(), {}
 
-    def _errors(self, trained: Trained, n_step: int) -> Tensor:
+    def _errors(self, trained: TrainedSteps, n_step: int) -> Tensor:
         return sequence_td(
             trained.values,
             trained.target_values,
@@ -138,7 +140,7 @@ class R2D2(base.Learner):
             allowed=trained.allowed,
         )
 
-    def _trained(self, batch: Batch) -> Trained:
+    def _trained(self, batch: Batch) -> TrainedSteps:
         config, policy = self.config, self.policy
         obs, burn_in, count = batch.obs, batch.burn_in, len(batch)
         time = torch.arange(max(config.length + 1, config.burn_in), device=self.device)[:, None]
@@ -155,7 +157,7 @@ class R2D2(base.Learner):
         values = policy.action_values(network.unroll(inputs, starts[0]))
 
         mask = self._sequence_masks(batch)
-        return Trained(
+        return TrainedSteps(
             values,
             target_values,
             None if mask is None else masks.allowed(at_rows(mask, rows)),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlcore.configs import R2D3Config
 from rlcore.data.batch import Batch
-from rlcore.learners.r2d2 import R2D2, Trained, at_rows
+from rlcore.learners.r2d2 import R2D2, TrainedSteps, at_rows
 from rlcore.ops import margin_loss
 from rlcore.policies.distributions import MASKED_LOGIT
 from rlcore.replay import Field
@@ -31,7 +31,7 @@ class R2D3(R2D2):
         return settings
 
     def _loss(
-        self, batch: Batch, trained: Trained, error: Tensor, weight: Tensor
+        self, batch: Batch, trained: TrainedSteps, error: Tensor, weight: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         config, values = self.config, trained.values[:-1]
         real = trained.rows - trained.rows[0] < trained.length

@@ -29,12 +29,12 @@ class SAC(base.Learner):
         self.policy = SquashedGaussianPolicy(
             self.spec, self.network(2 * size, net), normalize=config.normalize_obs, seed=seed
         )
-        self.critics = Critics(self.body(net), size)
+        self.critics = Critics(self.network_spec(net), size)
         self.targets = target_of(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
         self._target_entropy = -float(size)
-        acting = [*self.policy.parameters(), self.log_temperature]
-        self.actor_optimizer = Adam(acting, config.lr, config.max_grad_norm)
+        actor = [*self.policy.parameters(), self.log_temperature]
+        self.actor_optimizer = Adam(actor, config.lr, config.max_grad_norm)
         self.critic_optimizer = Adam(self.critics.parameters(), config.lr, config.max_grad_norm)
 
     def action_values(self, obs: Nest, action: Tensor) -> Tensor:

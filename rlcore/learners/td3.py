@@ -39,7 +39,7 @@ class TD3(base.Learner):
 
     def _build_critics(self, net: EncoderFactory | None, size: int) -> None:
         config, actor, self._size = self.config, self.policy.network, size
-        self.critics = Critics(self.body(net), size)
+        self.critics = Critics(self.network_spec(net), size)
         self.targets, self.actor_target = target_of(self.critics), target_of(actor)
         self.actor_optimizer, self.critic_optimizer = (
             Adam(module.parameters(), config.lr, config.max_grad_norm)

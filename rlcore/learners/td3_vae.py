@@ -33,19 +33,21 @@ class TD3VAE(TD3):
     usual_error: Tensor
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        config, body, actions = self.config, self.body(net), base.action_size(self)
+        config, network_spec, actions = self.config, self.network_spec(net), base.action_size(self)
         size = config.latent_size or 2 * actions
-        self.flatten = StockEncoder(body.space, body.images, convolve=False)
+        self.flatten = StockEncoder(network_spec.space, network_spec.images, convolve=False)
         self.policy = policy = LatentPolicy(
             self.spec,
-            body,
+            network_spec,
             size,
-            count_features(self.flatten, body.space, body.images),
+            count_features(self.flatten, network_spec.space, network_spec.images),
             normalize=config.normalize_obs,
             seed=seed,
             deviation=config.exploration_noise,
         )
-        self.encoder = MLP((policy.context_size + actions, *body.hidden, 2 * size), body.activation)
+        self.encoder = MLP(
+            (policy.context_size + actions, *network_spec.hidden, 2 * size), network_spec.activation
+        )
         self.register_buffer("usual_error", torch.zeros(()))
         self._build_critics(net, size)
         self._any_for_td3 = True

@@ -14,7 +14,7 @@ _Group = tuple[Adam | optim.Optimizer, int]
 """An optimiser, and the number of one of its groups of parameters."""
 
 
-class Tracker:
+class ModuleTracker:
     """Goes by name: a new parameter takes the place of the one that had its name, or else joins
     the optimiser that trains the rest of the nearest module around it."""
 

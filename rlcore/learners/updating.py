@@ -17,9 +17,9 @@ from rlcore.compute.cpu.replay import joined
 from rlcore.compute.guards import Unwatched
 from rlcore.data.batch import Batch, Rollout
 from rlcore.data.nest import Nest, leaves, map_leaves
-from rlcore.learners.batch_shapes import Forms
+from rlcore.learners.batch_shapes import BatchForms
 from rlcore.learners.optimizers import Optimizers
-from rlcore.learners.tracking import Tracker
+from rlcore.learners.tracking import ModuleTracker
 
 if TYPE_CHECKING:
     from rlcore.learners.base import Learner
@@ -36,16 +36,16 @@ class Update:
     """One per row of the batch, from learners that train on replay."""
 
 
-class Updater(Unwatched):
+class UpdateRunner(Unwatched):
     """A learner's count of updates, and the captures of each part of one."""
 
     def __init__(self) -> None:
         self.count = 0
         self.optimizers: Optimizers | None = None
         """None until they have been looked for since the learner's attributes last changed."""
-        self.tracker: Tracker | None = None
+        self.tracker: ModuleTracker | None = None
         """None until the learner has been built."""
-        self.accepted = Forms()
+        self.accepted = BatchForms()
         """The forms of the batches that have been learned from."""
         self._whole = compute.OnCpu(_update, gradients=True, collective=True, refresh=_refresh)
         self._prepare = compute.OnCpu(_prepare, collective=True, refresh=_refresh)

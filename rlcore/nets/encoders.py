@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import Space, integer_bounds, leaf_spaces
-from rlcore.nets.images import ImageReader, Images, is_image
+from rlcore.nets.images import ImageReader, ImageSettings, is_image
 
 EncoderFactory: TypeAlias = Callable[[], nn.Module]
 
@@ -22,7 +22,7 @@ _CONVOLUTIONS = {36: ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 12: ((16, 3, 2), (32,
 class StockEncoder(nn.Module):
     """Every leaf side by side: categories one-hot, and all but small images through a CNN."""
 
-    def __init__(self, space: Space, images: Images, *, convolve: bool = True) -> None:
+    def __init__(self, space: Space, images: ImageSettings, *, convolve: bool = True) -> None:
         super().__init__()
 
         def coder(leaf: Space) -> nn.Module | None:
@@ -83,7 +83,7 @@ def _rows(leaf: Tensor) -> Tensor:
 
 
 def build_encoder(
-    space: Space, net: EncoderFactory | None, images: Images
+    space: Space, net: EncoderFactory | None, images: ImageSettings
 ) -> tuple[nn.Module, int]:
     """The user's encoder or the stock one, and how many features it gives."""
     if isinstance(net, nn.Module) or not (net is None or callable(net)):
@@ -95,7 +95,7 @@ def build_encoder(
     return encoder.cpu(), count_features(encoder, space, images)
 
 
-def count_features(encoder: nn.Module, space: Space, images: Images) -> int:
+def count_features(encoder: nn.Module, space: Space, images: ImageSettings) -> int:
     def example(leaf: Space) -> Tensor:
         low, _ = integer_bounds(leaf) or (np.float32(0), None)
         shape = ImageReader(leaf, images).shape if is_image(leaf) else leaf.shape

@@ -14,7 +14,7 @@ from rlcore.data.spec import Space
 
 
 @dataclass(frozen=True)
-class Images:
+class ImageSettings:
     """The settings of the same names in a learner's config."""
 
     pixel_scale: float = 255.0
@@ -34,7 +34,7 @@ class ImageReader(nn.Module):
 
     offsets: Tensor
 
-    def __init__(self, space: Space, images: Images) -> None:
+    def __init__(self, space: Space, images: ImageSettings) -> None:
         super().__init__()
         self._given = given = space.shape or ()
         frame = given[-3:] if len(given) > 2 else (1, *given)

@@ -10,20 +10,20 @@ from torch import Tensor, nn
 
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import Space, leaf_spaces
-from rlcore.nets.images import ImageReader, Images, is_image
+from rlcore.nets.images import ImageReader, ImageSettings, is_image
 from rlcore.nets.normalizer import Normalizer
 
 
-class Inputs(nn.Module):
+class Preprocessor(nn.Module):
     """Keeps the nesting, and makes Box leaves float32 and the others int64.
 
-    Images are read as `images` says. With `normalize`, other Box leaves are standardised and
+    ImageSettings are read as `images` says. With `normalize`, other Box leaves are standardised and
     clipped to 10 deviations.
     """
 
     placement: Tensor
 
-    def __init__(self, space: Space, normalize: bool, images: Images) -> None:
+    def __init__(self, space: Space, normalize: bool, images: ImageSettings) -> None:
         super().__init__()
 
         def reader(leaf: Space) -> Normalizer | ImageReader | None:

@@ -9,19 +9,19 @@ from rlcore.configs import Activation
 from rlcore.data.nest import Nest
 from rlcore.data.spec import Space
 from rlcore.nets.encoders import EncoderFactory, build_encoder
-from rlcore.nets.images import Images
+from rlcore.nets.images import ImageSettings
 from rlcore.nets.mlp import MLP, Ensemble
 
 
 @dataclass(frozen=True)
-class Body:
+class NetworkSpec:
     """What all of a learner's networks are built from."""
 
     space: Space
     net: EncoderFactory | None
     hidden: tuple[int, ...]
     activation: Activation
-    images: Images
+    images: ImageSettings
 
     def encoder(self) -> tuple[nn.Module, int]:
         return build_encoder(self.space, self.net, self.images)
@@ -30,10 +30,14 @@ class Body:
 class Network(nn.Module):
     """An encoder of prepared observations, then an MLP to `outputs` numbers."""
 
-    def __init__(self, body: Body, outputs: int, output_gain: float | None = None) -> None:
+    def __init__(
+        self, network_spec: NetworkSpec, outputs: int, output_gain: float | None = None
+    ) -> None:
         super().__init__()
-        self.images, (self.encoder, features) = body.images, body.encoder()
-        self.head = MLP((features, *body.hidden, outputs), body.activation, output_gain)
+        self.images, (self.encoder, features) = network_spec.images, network_spec.encoder()
+        self.head = MLP(
+            (features, *network_spec.hidden, outputs), network_spec.activation, output_gain
+        )
 
     def forward(self, inputs: Nest) -> Tensor:
         return through(self.head, self.encoder(inputs))
@@ -42,10 +46,12 @@ class Network(nn.Module):
 class Critics(nn.Module):
     """Twin estimates [2, B] of the value of actions [B, A] in prepared observations."""
 
-    def __init__(self, body: Body, action_size: int) -> None:
+    def __init__(self, network_spec: NetworkSpec, action_size: int) -> None:
         super().__init__()
-        self.encoder, features = body.encoder()
-        self.heads = Ensemble(2, (features + action_size, *body.hidden, 1), body.activation)
+        self.encoder, features = network_spec.encoder()
+        self.heads = Ensemble(
+            2, (features + action_size, *network_spec.hidden, 1), network_spec.activation
+        )
 
     def forward(self, inputs: Nest, action: Tensor) -> Tensor:
         joined = torch.cat([self.encoder(inputs), action], 1)

@@ -11,7 +11,7 @@ from rlcore.compute import cells
 from rlcore.configs import Memory
 from rlcore.data.nest import Nest
 from rlcore.nets.mlp import ACTIVATIONS, MLP
-from rlcore.nets.networks import Body, in_dtype_of, through
+from rlcore.nets.networks import NetworkSpec, in_dtype_of, through
 
 
 class RecurrentNetwork(nn.Module):
@@ -22,16 +22,25 @@ class RecurrentNetwork(nn.Module):
     """
 
     def __init__(
-        self, body: Body, outputs: int, memory: Memory, size: int, output_gain: float | None = None
+        self,
+        network_spec: NetworkSpec,
+        outputs: int,
+        memory: Memory,
+        size: int,
+        output_gain: float | None = None,
     ) -> None:
         super().__init__()
-        self.images, (self.encoder, features) = body.images, body.encoder()
-        self.activation, self.size, self._is_lstm = body.activation, size, memory == "lstm"
-        self.torso = MLP((features, *body.hidden), body.activation) if body.hidden else None
-        width = (features, *body.hidden)[-1]
+        self.images, (self.encoder, features) = network_spec.images, network_spec.encoder()
+        self.activation, self.size, self._is_lstm = network_spec.activation, size, memory == "lstm"
+        self.torso = (
+            MLP((features, *network_spec.hidden), network_spec.activation)
+            if network_spec.hidden
+            else None
+        )
+        width = (features, *network_spec.hidden)[-1]
         self.core = (nn.LSTM if self._is_lstm else nn.GRU)(width, size)
         self.state_size, self.feature_size = size * (1 + self._is_lstm), size + width
-        self.head = MLP((self.feature_size, size, outputs), body.activation, output_gain)
+        self.head = MLP((self.feature_size, size, outputs), network_spec.activation, output_gain)
 
     def forward(self, inputs: Nest, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step's outputs, and the state after it."""

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from rlcore import _core, compute
 from rlcore.base import seeding
-from rlcore.collect.layout import UNTRACED, Site
+from rlcore.collect.layout import UNTRACED, CollectorLayout
 from rlcore.compute.cuda.staging import staging_for
 from rlcore.compute.devices import to_tensors
 from rlcore.data import masks
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import Space, Spec
-from rlcore.nets.inputs import Inputs
+from rlcore.nets.inputs import Preprocessor
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.policies.checking import ObsCheck
@@ -46,7 +46,7 @@ class NetworkPolicy(nn.Module):
     ) -> None:
         super().__init__()
         self.spec, self.recurrent = spec, isinstance(network, RecurrentNetwork)
-        self.inputs = Inputs(spec.observation_space, normalize, network.images)
+        self.inputs = Preprocessor(spec.observation_space, normalize, network.images)
         self.network, self._check_obs = network, ObsCheck(spec)
         self.noise = _core.Noise(seeding.derive(seed, "exploration"))
         self.mask_in_obs = masks.in_observation(spec)
@@ -110,20 +110,20 @@ class NetworkPolicy(nn.Module):
             given["draws"] = self.noise.draw(step.ids, *self.draws_per_step())
         return self._run(self.acting, given, trace)
 
-    def native(self, site: Site, state: Nest, explore: bool) -> Any:
+    def captured(self, layout: CollectorLayout, state: Nest, explore: bool) -> Any:
         """For a collector's loop: this policy with no Python in it, None, or else UNTRACED."""
         if type(self).act is not NetworkPolicy.act or "act" in vars(self):
             return None
-        if site.example is None or self.needs_mask != site.needed_mask:
+        if layout.example is None or self.needs_mask != layout.needed_mask:
             if self.inputs.checks_on_host or not isinstance(state, np.ndarray | None):
                 return None
-            obs, mask, ids = site.blank_inputs()
-            site.example = self._given(obs, mask, state, ids, explore)
+            obs, mask, ids = layout.blank_inputs()
+            layout.example = self._given(obs, mask, state, ids, explore)
             if explore:
                 count = sum(self.draws_per_step())
-                site.example["draws"] = np.zeros((len(ids), count), np.float32)
-            site.needed_mask = self.needs_mask
-        given = site.example
+                layout.example["draws"] = np.zeros((len(ids), count), np.float32)
+            layout.needed_mask = self.needs_mask
+        given = layout.example
         found = self.acting.find((given,), _ROWS, self.bf16)
         if found is None:
             traceable = self.acting.may_trace and self.acting.usable() and self.device.type == "cpu"
@@ -131,10 +131,10 @@ class NetworkPolicy(nn.Module):
         self.acting.count(found[0])
         if (program := found[0].replay) is None:
             return None
-        key = program, site.tags
-        if site.wired[0] != key:
-            site.wired = key, wire(program, given, explore and self.draws_per_step()[0], site)
-        return site.wired[1]
+        key = program, layout.tags
+        if layout.wired[0] != key:
+            layout.wired = key, wire(program, given, explore and self.draws_per_step()[0], layout)
+        return layout.wired[1]
 
     def read(
         self, obs: Nest, state: Tensor | None = None, mask: Tensor | None = None

@@ -11,7 +11,7 @@ from rlcore.compute.guards import Unwatched
 from rlcore.compute.switch import is_tracing
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import Space, Spec, obs_layout
-from rlcore.nets.inputs import Inputs
+from rlcore.nets.inputs import Preprocessor
 
 
 class ObsCheck(Unwatched):
@@ -23,7 +23,7 @@ class ObsCheck(Unwatched):
     def __reduce__(self) -> tuple[Any, ...]:
         return ObsCheck, (self._spec,)
 
-    def __call__(self, obs: Nest, rows: int, inputs: Inputs) -> None:
+    def __call__(self, obs: Nest, rows: int, inputs: Preprocessor) -> None:
         """`obs` is a nest of arrays or tensors, each with this many rows."""
         if isinstance(obs, dict | tuple | Tensor):
             # Keys that the policy does not read are no concern of it.
@@ -45,7 +45,7 @@ def _has_values(tensor: Tensor) -> bool:
     )
 
 
-def _passes_on_device(inputs: Inputs, obs: Nest) -> bool:
+def _passes_on_device(inputs: Preprocessor, obs: Nest) -> bool:
     """Spares a GPU the download of Box leaves, which may be large images."""
 
     def passes(space: Space, leaf: Tensor) -> bool:

@@ -6,7 +6,7 @@ from torch import Tensor
 from rlcore.data.nest import Nest
 from rlcore.data.spec import Spec
 from rlcore.nets.mlp import MLP
-from rlcore.nets.networks import Body, Network
+from rlcore.nets.networks import Network, NetworkSpec
 from rlcore.policies.base import Choice
 from rlcore.policies.box import BoxPolicy
 
@@ -47,7 +47,7 @@ class LatentPolicy(DeterministicPolicy):
     def __init__(
         self,
         spec: Spec,
-        body: Body,
+        network_spec: NetworkSpec,
         latent_size: int,
         changes: int,
         *,
@@ -55,11 +55,15 @@ class LatentPolicy(DeterministicPolicy):
         seed: int | None,
         deviation: float,
     ) -> None:
-        network = Network(body, latent_size)
+        network = Network(network_spec, latent_size)
         super().__init__(spec, network, normalize=normalize, seed=seed, deviation=deviation)
-        self.latent_size, (self.context, self.context_size) = latent_size, body.encoder()
-        sizes = (self.context_size + latent_size, *body.hidden, self.centre.numel() + changes)
-        self.decoder = MLP(sizes, body.activation)
+        self.latent_size, (self.context, self.context_size) = latent_size, network_spec.encoder()
+        sizes = (
+            self.context_size + latent_size,
+            *network_spec.hidden,
+            self.centre.numel() + changes,
+        )
+        self.decoder = MLP(sizes, network_spec.activation)
         self.register_buffer("latent_range", torch.tensor([[-1.0], [1.0]]).repeat(1, latent_size))
 
     def draws_per_step(self) -> tuple[int, int]:

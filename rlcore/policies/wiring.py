@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlcore import _core
-from rlcore.collect.layout import Site
+from rlcore.collect.layout import CollectorLayout
 from rlcore.compute.cpu.replay import Program
 from rlcore.compute.tracing import Ref, refs_in
 from rlcore.data import masks
@@ -14,8 +14,8 @@ from rlcore.data.nest import Nest, leaves
 
 
 def wire(
-    program: Program, given: dict[str, Nest], uniform_draws: int, site: Site
-) -> _core.NativePolicy | None:
+    program: Program, given: dict[str, Nest], uniform_draws: int, layout: CollectorLayout
+) -> _core.CapturedPolicy | None:
     """`given` is an example of the program's inputs, which then serves as their memory.
 
     None if some output would have to be converted or refused, which the Python path does.
@@ -35,11 +35,11 @@ def wire(
     recorded = dict(zip(extras, places, strict=True))
 
     def fits(array: NDArray[Any], like: Any) -> bool:
-        return (array.dtype, array.shape) == (like.dtype, (site.spec.num_envs, *like.shape))
+        return (array.dtype, array.shape) == (like.dtype, (layout.spec.num_envs, *like.shape))
 
-    if not fits(arrays[action_at], site.spec.action_space):
+    if not fits(arrays[action_at], layout.spec.action_space):
         return None
-    if any(array.shape[:1] != (site.spec.num_envs,) for array in arrays[count:]):
+    if any(array.shape[:1] != (layout.spec.num_envs,) for array in arrays[count:]):
         return None
     if ("state" in given) != (state_at is not None):
         return None
@@ -48,18 +48,18 @@ def wire(
 
     leaf_count = len(list(leaves(given["obs"])))
     # Each key's column is followed by that of its presence.
-    names = [name for key in site.info for name in (key, f"_{key}")]
+    names = [name for key in layout.info for name in (key, f"_{key}")]
     columns = {name: at for at, name in enumerate(names, leaf_count)}
     seen = [(at, at) for at in range(leaf_count)]
     seen += [(first["mask"], columns[masks.KEY])] if "mask" in given else []
     stored, stored_seen = [], []
-    for at, (name, field) in enumerate(site.fields.items()):
-        if name in site.tags:
+    for at, (name, field) in enumerate(layout.fields.items()):
+        if name in layout.tags:
             continue
         if name in recorded and fits(arrays[recorded[name]], field):
             stored.append((at, recorded[name]))
         elif name in recorded or name in columns:
-            space = site.info.get(name)
+            space = layout.info.get(name)
             if (
                 name in recorded
                 or space is None
@@ -67,12 +67,12 @@ def wire(
             ):
                 return None
             stored_seen.append((at, columns[name]))
-    if site.state is not None and state_at is not None:
-        if not (isinstance(site.state, np.ndarray) and fits(given["state"], site.state[0])):
+    if layout.state is not None and state_at is not None:
+        if not (isinstance(layout.state, np.ndarray) and fits(given["state"], layout.state[0])):
             return None
-        stored.append((len(site.fields), first["state"]))
-    return _core.NativePolicy(
-        program.native,
+        stored.append((len(layout.fields), first["state"]))
+    return _core.CapturedPolicy(
+        program.executable,
         arrays,
         seen=seen,
         action=action_at,

@@ -19,7 +19,7 @@ from rlcore.data.nest import Nest, leaves, map_leaves, take
 from rlcore.data.spec import Spec
 from rlcore.replay import saving
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
-from rlcore.replay.settings import TRANSITION, Blueprint, Settings
+from rlcore.replay.settings import TRANSITION, BufferLayout, BufferSettings
 
 if TYPE_CHECKING:
     from rlcore.envs import Step
@@ -64,7 +64,7 @@ class ReplayBuffer:
         backing: PathLike | None = None,
         seed: int | None = None,
     ) -> None:
-        settings = Settings(
+        settings = BufferSettings(
             capacity, spec, n_step, gamma, sampler, sequences, frame_stack, fields or {}, rate_limit
         )
         folder = None if backing is None else Path(backing).expanduser()
@@ -98,7 +98,7 @@ class ReplayBuffer:
                 _as_one_row, (steps, fields, state, priorities)
             )
         constants = self._constants(tags, fields, state)
-        self._port.add(steps, fields, constants, state, priorities, ids, None, None, None)
+        self._binding.add(steps, fields, constants, state, priorities, ids, None, None, None)
 
     def add_step(
         self,
@@ -117,7 +117,7 @@ class ReplayBuffer:
         streams, plain = step.ids if ids is None else ids, state is None and not (tags or fields)
         constants = self._defaults if plain else self._constants(tags, fields, state)
         cut, lost, after = step._after_reset, step.restarted, (step.obs, step.final_obs)
-        self._port.add(steps, fields, constants, state, priorities, streams, cut, lost, after)
+        self._binding.add(steps, fields, constants, state, priorities, streams, cut, lost, after)
 
     def add_episode(
         self,
@@ -140,7 +140,7 @@ class ReplayBuffer:
                 for name, rows in fields.items()
                 if name in self.fields and name not in (tags or ())
             }
-        self._port.add_episodes(
+        self._binding.add_episodes(
             steps, fields, self._constants(tags, fields, state), state, priorities, len(steps[2])
         )
 
@@ -167,11 +167,11 @@ class ReplayBuffer:
         if out is not None and not isinstance(out, Sample):
             raise TypeError(f"out is {out!r}, expected an earlier sample")
         arrays = None if out is None else list(leaves(vars(out)))
-        return self._as_sample(self._port.sample(count, newest, exponent, arrays), count)
+        return self._as_sample(self._binding.sample(count, newest, exponent, arrays), count)
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities, such as |TD error|, of sampled rows that are still stored."""
-        self._port.update_priorities(keys, priorities)
+        self._binding.update_priorities(keys, priorities)
 
     def epoch(self, batch_size: int, *, seed: int | None = None) -> Iterator[Sample]:
         """Everything stored now, once each and shuffled, in batches as `sample` gives them.
@@ -183,7 +183,7 @@ class ReplayBuffer:
         shuffling = self._core.draw() if seed is None else seeding.derive(seed, "epoch")
         np.random.default_rng(shuffling).shuffle(keys)
         for start in range(0, len(keys), count):
-            fields, found = self._port.read(keys[start : start + count])
+            fields, found = self._binding.read(keys[start : start + count])
             if found:
                 yield self._as_sample(take(fields, slice(found)), found)
 
@@ -193,7 +193,7 @@ class ReplayBuffer:
         With `partial`, also what there is of those that are open or partly overwritten.
         """
         for start, steps, whole in self._core.chains():
-            if (whole or partial) and (found := self._port.read_chain(start, steps)):
+            if (whole or partial) and (found := self._binding.read_chain(start, steps)):
                 fields, terminated = found
                 last, obs = np.arange(steps) == steps - 1, fields["obs"]
                 fields |= {
@@ -230,7 +230,7 @@ class ReplayBuffer:
     @property
     def nbytes(self) -> int:
         """The most memory that the buffer takes once it is full, however long its episodes are."""
-        return Blueprint(self._settings).shape.bytes_expected
+        return BufferLayout(self._settings).shape.bytes_expected
 
     @property
     def interruptions(self) -> int:
@@ -252,11 +252,11 @@ class ReplayBuffer:
         reduction.register(cls, _share)
 
     @classmethod
-    def _joined(cls, settings: Settings, descriptor: int) -> Self:
+    def _joined(cls, settings: BufferSettings, descriptor: int) -> Self:
         """The buffer in another process's shared memory. It takes over the descriptor."""
         buffer = cls.__new__(cls)
         try:
-            buffer._attach(Blueprint(settings), _core.Memory.EXISTING, descriptor, 0)
+            buffer._attach(BufferLayout(settings), _core.Memory.EXISTING, descriptor, 0)
         finally:
             os.close(descriptor)
         return buffer
@@ -283,31 +283,31 @@ class ReplayBuffer:
                 )
             saved.restore(self._core)
 
-    def _allocate(self, settings: Settings, backing: Path | None, seed: int) -> None:
-        blueprint, what = Blueprint(settings), f"a buffer of capacity {settings.capacity:,}"
-        shape, self._backing = blueprint.shape, backing
+    def _allocate(self, settings: BufferSettings, backing: Path | None, seed: int) -> None:
+        layout, what = BufferLayout(settings), f"a buffer of capacity {settings.capacity:,}"
+        shape, self._backing = layout.shape, backing
         if backing is None:
             with resources.room_to_promise(what, shape.bytes_expected):
-                self._attach(blueprint, _core.Memory.NEW, -1, seed)
+                self._attach(layout, _core.Memory.NEW, -1, seed)
             return
         resources.require_disk(what, shape.bytes_needed, backing)
         with tempfile.TemporaryFile(dir=backing) as file:
             # Reserved now, since running out of disk under a mapping kills the process.
             os.posix_fallocate(file.fileno(), 0, shape.bytes_needed)
-            self._attach(blueprint, _core.Memory.NEW_IN_FILE, file.fileno(), seed)
+            self._attach(layout, _core.Memory.NEW_IN_FILE, file.fileno(), seed)
 
     def _attach(
-        self, blueprint: Blueprint, memory: _core.Memory, descriptor: int, seed: int
+        self, layout: BufferLayout, memory: _core.Memory, descriptor: int, seed: int
     ) -> None:
-        self._settings = settings = blueprint.settings
+        self._settings = settings = layout.settings
         self.capacity, self.spec, self.fields = settings.capacity, settings.spec, settings.fields
         self.n_step, self.gamma = settings.n_step, settings.gamma
         self.sampler, self.sequences = settings.sampler, settings.sequences
         self._stride = (settings.sequences and settings.sequences.stride) or 1
         self._cut = settings.n_step, settings.sequences.burn_in if settings.sequences else 0
         self._defaults = {name: field.default for name, field in settings.fields.items()}
-        self._core, self._port = blueprint.build(memory, descriptor, seed)
-        resources.promise(self._core, self._core.descriptor, blueprint.shape.bytes_expected)
+        self._core, self._binding = layout.build(memory, descriptor, seed)
+        resources.promise(self._core, self._core.descriptor, layout.shape.bytes_expected)
 
     def _constants(
         self, tags: Tags, fields: Mapping[str, Any], state: Nest = None
@@ -342,7 +342,7 @@ def _share(buffer: ReplayBuffer) -> tuple[Any, ...]:
     return _join, (type(buffer), buffer._settings, reduction.DupFd(buffer._core.descriptor))
 
 
-def _join(kind: type[ReplayBuffer], settings: Settings, handle: Any) -> ReplayBuffer:
+def _join(kind: type[ReplayBuffer], settings: BufferSettings, handle: Any) -> ReplayBuffer:
     return kind._joined(settings, handle.detach())
 
 

@@ -17,7 +17,7 @@ from rlcore.base import files
 from rlcore.data import as_json
 from rlcore.errors import Error
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
-from rlcore.replay.settings import Blueprint, Settings
+from rlcore.replay.settings import BufferLayout, BufferSettings
 
 VERSION = 1
 
@@ -29,7 +29,7 @@ _LARGEST_HEADER = 2**28
 _CHUNK = 2**22
 
 
-def save(settings: Settings, core: _core.Buffer, path: files.PathLike) -> None:
+def save(settings: BufferSettings, core: _core.Buffer, path: files.PathLike) -> None:
     def write(counters: dict[str, float], sections: list[memoryview]) -> None:
         content = {
             "version": VERSION,
@@ -72,7 +72,7 @@ class Saved:
             if size != expected:
                 raise ValueError(f"it has {size:,} bytes, expected {expected:,}")
             self.settings = _settings(self._content["settings"])
-            Blueprint(self.settings).shape.bytes_needed  # noqa: B018
+            BufferLayout(self.settings).shape.bytes_needed  # noqa: B018
 
     def restore(self, core: _core.Buffer) -> None:
         """Fill a buffer that has these settings."""
@@ -102,7 +102,7 @@ def is_saved_buffer(path: Path) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
-def describe(settings: Settings) -> dict[str, Any]:
+def describe(settings: BufferSettings) -> dict[str, Any]:
     sequences = settings.sequences and vars(settings.sequences).copy()
     if sequences and sequences["state"] is not None:
         sequences["state"] = as_json.from_nest(sequences["state"])
@@ -117,7 +117,7 @@ def describe(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _settings(described: dict[str, Any]) -> Settings:
+def _settings(described: dict[str, Any]) -> BufferSettings:
     sampler, limit, sequences = (described[name] for name in ("sampler", "rate_limit", "sequences"))
     if sequences and sequences["state"] is not None:
         sequences = sequences | {"state": as_json.to_nest(sequences["state"])}
@@ -131,7 +131,7 @@ def _settings(described: dict[str, Any]) -> Settings:
             name: Field(value.shape, value.dtype, value) for name, value in defaults.items()
         },
     }
-    return Settings(**described | rebuilt)
+    return BufferSettings(**described | rebuilt)
 
 
 def _checksum(sections: list[memoryview]) -> int:

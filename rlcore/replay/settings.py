@@ -26,7 +26,7 @@ _RESERVED = {
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class BufferSettings:
     capacity: int
     spec: Spec
     n_step: int
@@ -104,10 +104,10 @@ class Settings:
         return chosen
 
 
-class Blueprint:
-    """Settings in the extension's terms: what a buffer would take, and the means to build it."""
+class BufferLayout:
+    """A buffer's settings in the extension's terms: its size, and the means to build it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: BufferSettings) -> None:
         def like(array: Any) -> spaces.Box:
             return spaces.Box(0, 1, array.shape, array.dtype)
 
@@ -142,10 +142,10 @@ class Blueprint:
 
     def build(
         self, memory: _core.Memory, descriptor: int, seed: int
-    ) -> tuple[_core.Buffer, _core.BufferPort]:
+    ) -> tuple[_core.Buffer, _core.BufferBinding]:
         obs, action, fields, state = self._layouts
         core = _core.Buffer(self.shape, memory, descriptor, seed)
         next_obs = obs_layout(self.settings.spec, "next_obs")
-        return core, _core.BufferPort(
+        return core, _core.BufferBinding(
             core, obs, next_obs, action, fields, state, self._initial_state
         )

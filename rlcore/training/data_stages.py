@@ -15,7 +15,7 @@ from rlcore.data import masks
 from rlcore.data.batch import Batch
 from rlcore.data.spec import Spec
 from rlcore.datasets.fitting import fitted_to
-from rlcore.distributed import VERSION_FIELD, Gather, Job
+from rlcore.distributed import VERSION_FIELD, ActorConfig, Gather
 from rlcore.envs import Pool
 from rlcore.learners import Learner
 from rlcore.nets.encoders import EncoderFactory
@@ -72,7 +72,7 @@ def from_actors(
 ) -> list[loop.Stage]:
     config = agent.config
     if "replay" not in agent.learns_from():
-        gather = Gather(agent, Job.of(agent, envs, net, actors), None, seed, ray)
+        gather = Gather(agent, ActorConfig.of(agent, envs, net, actors), None, seed, ray)
         return [*_before_acting(agent, shown), gather, loop.Learn(agent)]
 
     settings, round_steps = _settings(agent, envs), actors * config.horizon * envs.num_envs
@@ -88,7 +88,7 @@ def from_actors(
         )
     spec = dataclasses.replace(envs.spec, num_envs=actors * envs.num_envs)
     buffer = ReplayBuffer(config.capacity, spec, **settings, seed=seed)
-    job = Job.of(agent, envs, net, actors, buffer, _warm_up_tags(buffer))
+    job = ActorConfig.of(agent, envs, net, actors, buffer, _warm_up_tags(buffer))
     pace: dict[str, Any] = {"steps_per_update": config.steps_per_update}
     return [
         *_before_acting(agent, shown),

@@ -42,7 +42,7 @@ def checked_options(**given: Any) -> dict[str, Any]:
     return {name: check[name](name, value) for name, value in given.items() if value is not None}
 
 
-class Settings:
+class RunConfig:
     """`config` has the learner's, and `options` the run's own."""
 
     def __init__(

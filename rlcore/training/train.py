@@ -33,7 +33,7 @@ from rlcore.training import data_stages
 from rlcore.training.record import DATASET, DEMOS, INIT, NET, RunRecord
 from rlcore.training.recording import KeepRecord, claim
 from rlcore.training.run import Run
-from rlcore.training.run_config import Settings, checked_options, learner_class
+from rlcore.training.run_config import RunConfig, checked_options, learner_class
 from rlcore.training.sources import Sources, is_dataset
 from rlcore.training.stages import Training
 from rlcore.training.title import title
@@ -119,7 +119,7 @@ def train(
         with _joined(device), signals.deferred(), contextlib.ExitStack() as stack:
             saved = claim(stack, folder, resume)
             name = name_of(eval_env if offline else env)
-            chosen = Settings(kind, name, offline, settings, options, saved)
+            chosen = RunConfig(kind, name, offline, settings, options, saved)
             seed = chosen.options["seed"]
             seed = seeding.derive(seed, f"rank {ranks.rank()}") if ranks.rank() else seed
             stack.enter_context(compute.seeded(seeding.derive(seed, "torch"), device))

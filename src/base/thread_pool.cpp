@@ -25,7 +25,7 @@ ThreadPool::~ThreadPool() {
       static_cast<void>(helper.thread.release());
       continue;
     }
-    helper.bell.ring();
+    helper.notifier.notify();
     helper.thread->join();
   }
 }
@@ -39,13 +39,13 @@ void ThreadPool::run(size_t parts, const std::function<void(size_t)>& job) {
   job_ = &job;
   for (size_t h = 0; h < offers; ++h) {
     helpers_[h].part = Part::kOffered;
-    helpers_[h].bell.ring();
+    helpers_[h].notifier.notify();
   }
   job(0);
   for (size_t h = 0; h < offers; ++h) take_if_offered(h);
   for (size_t h = 0; h < offers; ++h) {
-    for (uint32_t seen = finished_.rings(); helpers_[h].part != Part::kDone;
-         seen = finished_.rings()) {
+    for (uint32_t seen = finished_.count(); helpers_[h].part != Part::kDone;
+         seen = finished_.count()) {
       waiter_.wait(finished_, seen, kLongSleep);
     }
   }
@@ -56,15 +56,15 @@ void ThreadPool::take_if_offered(size_t index) {
   if (!helpers_[index].part.compare_exchange_strong(expected, Part::kTaken)) return;
   (*job_)(index + 1);
   helpers_[index].part = Part::kDone;
-  finished_.ring();
+  finished_.notify();
 }
 
 void ThreadPool::serve(size_t index) {
   Waiter waiter(kPatience);
-  Bell& bell = helpers_[index].bell;
-  for (uint32_t seen = bell.rings(); !stopping_; seen = bell.rings()) {
+  Notifier& notifier = helpers_[index].notifier;
+  for (uint32_t seen = notifier.count(); !stopping_; seen = notifier.count()) {
     take_if_offered(index);
-    waiter.wait(bell, seen, kLongSleep);
+    waiter.wait(notifier, seen, kLongSleep);
   }
 }
 

@@ -27,7 +27,7 @@ class ThreadPool {
  private:
   enum class Part { kDone, kOffered, kTaken };
   struct Helper {
-    Bell bell;
+    Notifier notifier;
     std::atomic<Part> part{Part::kDone};
     std::unique_ptr<std::thread> thread;
   };
@@ -37,7 +37,7 @@ class ThreadPool {
 
   std::vector<Helper> helpers_;
   const std::function<void(size_t)>* job_ = nullptr;
-  Bell finished_;
+  Notifier finished_;
   Waiter waiter_;
   std::atomic<bool> stopping_{false};
   int process_;

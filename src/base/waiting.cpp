@@ -31,19 +31,19 @@ double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void Bell::ring() {
-  rings_.fetch_add(1);
+void Notifier::notify() {
+  count_.fetch_add(1);
 #if defined(__linux__)
-  if (asleep_.load()) syscall(SYS_futex, &rings_, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+  if (asleep_.load()) syscall(SYS_futex, &count_, FUTEX_WAKE, 1, nullptr, nullptr, 0);
 #endif
 }
 
-void Bell::sleep(uint32_t seen, double seconds) {
+void Notifier::sleep(uint32_t seen, double seconds) {
   asleep_.store(1);
-  if (rings() == seen) {
+  if (count() == seen) {
 #if defined(__linux__)
     const timespec limit = to_timespec(seconds);
-    syscall(SYS_futex, &rings_, FUTEX_WAIT, seen, &limit, nullptr, 0);
+    syscall(SYS_futex, &count_, FUTEX_WAIT, seen, &limit, nullptr, 0);
 #else
     const timespec nap = to_timespec(std::min(seconds, 5e-4));
     nanosleep(&nap, nullptr);
@@ -52,16 +52,16 @@ void Bell::sleep(uint32_t seen, double seconds) {
   asleep_.store(0);
 }
 
-void Waiter::wait(Bell& bell, uint32_t seen, double seconds) {
+void Waiter::wait(Notifier& notifier, uint32_t seen, double seconds) {
   for (int spin = 0; spin < kSpins; ++spin) {
-    if (bell.rings() != seen) return;
+    if (notifier.count() != seen) return;
     relax();
   }
   const double start = now();
   double time = start;
   if (typical_wait_ < patience_ && start >= no_yield_until_) {
     const double until = start + std::min(patience_, seconds);
-    while (bell.rings() == seen && time < until) {
+    while (notifier.count() == seen && time < until) {
       const double before = time;
       sched_yield();
       time = now();
@@ -73,8 +73,8 @@ void Waiter::wait(Bell& bell, uint32_t seen, double seconds) {
       }
     }
   }
-  if (bell.rings() == seen && time - start < seconds) {
-    bell.sleep(seen, seconds - (time - start));
+  if (notifier.count() == seen && time - start < seconds) {
+    notifier.sleep(seen, seconds - (time - start));
     time = now();
   }
   // Capped, so that one long pause does not outweigh many short waits.

@@ -20,18 +20,18 @@ inline void relax() {
 #endif
 }
 
-// A counter that one side rings and one other waits on. Zeroed memory is a valid one, shared memory
-// included, and neither side's death can block the other.
-class alignas(kCacheLine) Bell {
+// A counter that one side raises and one other waits on. Zeroed memory is a valid one, shared
+// memory included, and neither side's death can block the other.
+class alignas(kCacheLine) Notifier {
  public:
-  uint32_t rings() const { return rings_.load(); }
+  uint32_t count() const { return count_.load(); }
   // Makes a system call only if the other side is asleep.
-  void ring();
-  // Returns once rings() != seen, after `seconds`, or early on a signal.
+  void notify();
+  // Returns once count() != seen, after `seconds`, or early on a signal.
   void sleep(uint32_t seen, double seconds);
 
  private:
-  std::atomic<uint32_t> rings_{0}, asleep_{0};
+  std::atomic<uint32_t> count_{0}, asleep_{0};
 };
 
 // One thread's way of waiting on bells. It stays awake only while that has been paying off.
@@ -40,8 +40,8 @@ class Waiter {
   // `patience` is the longest that it stays awake in one wait, in seconds.
   explicit Waiter(double patience) : patience_(patience) {}
 
-  // Returns once bell.rings() != seen, after `seconds`, or early on a signal.
-  void wait(Bell& bell, uint32_t seen, double seconds);
+  // Returns once notifier.count() != seen, after `seconds`, or early on a signal.
+  void wait(Notifier& notifier, uint32_t seen, double seconds);
 
  private:
   double patience_;

@@ -8,13 +8,13 @@
 namespace rlcore {
 namespace {
 
-class PythonActor : public Actor {
+class PythonPolicy : public Policy {
  public:
   // `policy` maps observations to actions or, if it `takes_step`, a Step to actions, the fields
   // that it has for the buffer, and the state that it acted from. Other fields come from
   // `constants`.
-  PythonActor(py::handle policy, bool takes_step, py::dict constants, const StepFormat& format,
-              const BufferPort* buffer)
+  PythonPolicy(py::handle policy, bool takes_step, py::dict constants, const StepFormat& format,
+               const BufferBinding* buffer)
       : policy_(policy),
         takes_step_(takes_step),
         constants_(std::move(constants)),
@@ -41,20 +41,20 @@ class PythonActor : public Actor {
   bool takes_step_;
   py::dict constants_, no_fields_;
   const StepFormat& format_;
-  const BufferPort* buffer_;
+  const BufferBinding* buffer_;
 };
 
 // A captured policy and its arrays, each with a row per env. rlcore/policies/captured.py builds it.
-struct NativePolicy {
+struct CapturedPolicy {
   using Places = std::vector<std::pair<size_t, size_t>>;
 
   // `state` and `initial` are the envs' memory, or None.
-  ProgramActor::Wiring wire(const StepFormat& format, Columns seen_now, Columns extras,
-                            Noise* noise, py::handle state, py::handle initial) const {
-    const size_t envs = format.shape().envs, first = port.first_input();
-    const Program& program = port.program();
-    ProgramActor::Wiring wiring;
-    wiring.slots = port.slots(arrays);
+  ProgramPolicy::Wiring wire(const StepFormat& format, Columns seen_now, Columns extras,
+                             Noise* noise, py::handle state, py::handle initial) const {
+    const size_t envs = format.shape().envs, first = binding.first_input();
+    const Program& program = binding.program();
+    ProgramPolicy::Wiring wiring;
+    wiring.slots = binding.slots(arrays);
     const auto column = [&](size_t array) {
       return Column{wiring.slots.at(first + array), program.slot_bytes(first + array) / envs};
     };
@@ -96,7 +96,7 @@ struct NativePolicy {
     return wiring;
   }
 
-  ProgramPort& port;
+  ProgramBinding& binding;
   // The program's inputs and outputs, of which the other members give indices.
   py::list arrays;
   Places seen;
@@ -110,17 +110,18 @@ struct NativePolicy {
 };
 
 // An array that takes over the memory.
-py::object adopt(const Leaf& leaf, size_t rows, Tape::Memory memory) {
+py::object adopt(const Leaf& leaf, size_t rows, RolloutStorage::Memory memory) {
   std::byte* data = memory.get();
   const py::capsule owner(memory.release(), [](void* kept) { std::free(kept); });
   return leaf.allocate(static_cast<int64_t>(rows), data, owner);
 }
 
-py::dict to_arrays(Tape& tape, const StepFormat& format, const NativePolicy* policy) {
+py::dict to_arrays(RolloutStorage& rollout, const StepFormat& format,
+                   const CapturedPolicy* policy) {
   const ScalarLeaves& scalars = scalar_leaves();
   size_t column = 0;
   const auto next = [&](const Leaf& leaf, size_t = 0) {
-    return adopt(leaf, tape.rows(), tape.release(column++));
+    return adopt(leaf, rollout.rows(), rollout.release(column++));
   };
   py::dict arrays;
   arrays["env"] = next(Leaf("env", NPY_INT64));
@@ -143,10 +144,10 @@ py::dict to_arrays(Tape& tape, const StepFormat& format, const NativePolicy* pol
   return arrays;
 }
 
-class CollectorPort {
+class CollectorBinding {
  public:
-  CollectorPort(Stepper& envs, BufferPort* buffer, py::handle streams, size_t wait_num,
-                bool overlap, bool envs_report)
+  CollectorBinding(Stepper& envs, BufferBinding* buffer, py::handle streams, size_t wait_num,
+                   bool overlap, bool envs_report)
       : format_(envs.format()),
         buffer_(buffer),
         collector_(
@@ -169,7 +170,7 @@ class CollectorPort {
   py::tuple snapshot() {
     std::vector<double> returns;
     std::vector<int64_t> lengths;
-    for (const ReportedEpisode& episode : collector_.tally().running()) {
+    for (const ReportedEpisode& episode : collector_.episodes().running()) {
       returns.push_back(episode.total_reward);
       lengths.push_back(episode.length);
     }
@@ -180,7 +181,7 @@ class CollectorPort {
 
   void resume(py::handle step, const std::vector<double>& returns,
               const std::vector<int64_t>& lengths) {
-    const auto running = collector_.tally().running();
+    const auto running = collector_.episodes().running();
     if (returns.size() != running.size() || lengths.size() != running.size())
       throw py::value_error("expected one episode per env");
     std::vector<Column> columns;
@@ -190,53 +191,53 @@ class CollectorPort {
     collector_.resume();
   }
 
-  // `policy` may be a tuple of a NativePolicy, its noise, and the envs' state and initial state.
-  // With `tape_rows`, which need only be an estimate, the result has the transitions too.
+  // `policy` may be a tuple of a CapturedPolicy, its noise, and the envs' state and initial state.
+  // With `rollout_rows`, which need only be an estimate, the result has the transitions too.
   py::dict run(py::handle policy, bool takes_step, py::dict constants, std::optional<int64_t> steps,
                std::optional<int64_t> steps_per_env, std::optional<std::vector<int64_t>> episodes,
-               bool heed_reports, std::optional<size_t> tape_rows) {
+               bool heed_reports, std::optional<size_t> rollout_rows) {
     if (running_) throw UsageError("the collector is already running");
     const size_t envs = format_.shape().envs;
     Limits limits{steps.value_or(kUnlimited), steps_per_env.value_or(kUnlimited),
                   episodes.value_or(std::vector(envs, kUnlimited)), heed_reports};
     if (limits.episodes.size() != envs) throw py::value_error("expected one quota per env");
-    const NativePolicy* native = nullptr;
+    const CapturedPolicy* captured_policy = nullptr;
     std::unique_lock<std::mutex> claimed;
-    std::unique_ptr<Actor> actor;
+    std::unique_ptr<Policy> chosen;
     if (PyTuple_Check(policy.ptr())) {
       const auto [captured, noise, state, initial] =
-          policy.cast<std::tuple<const NativePolicy*, Noise*, py::handle, py::handle>>();
-      native = captured, claimed = native->port.claim();
+          policy.cast<std::tuple<const CapturedPolicy*, Noise*, py::handle, py::handle>>();
+      captured_policy = captured, claimed = captured_policy->binding.claim();
       if (!collector_.extras().empty()) {
         const HeldColumns held = buffer_->extras(py::dict(), constants, py::none(), envs);
         for (size_t env = 0; env < envs; ++env) copy_row(collector_.extras(), env, held.columns, 0);
       }
-      actor =
-          std::make_unique<ProgramActor>(native->port.program(),
-                                         native->wire(format_, collector_.latest().seen(),
-                                                      collector_.extras(), noise, state, initial),
-                                         envs);
+      chosen = std::make_unique<ProgramPolicy>(
+          captured_policy->binding.program(),
+          captured_policy->wire(format_, collector_.latest().seen(), collector_.extras(), noise,
+                                state, initial),
+          envs);
     } else {
-      actor =
-          std::make_unique<PythonActor>(policy, takes_step, std::move(constants), format_, buffer_);
+      chosen = std::make_unique<PythonPolicy>(policy, takes_step, std::move(constants), format_,
+                                              buffer_);
     }
-    std::optional<Tape> tape;
-    if (tape_rows) tape.emplace(format_.shape(), actor->recorded(), *tape_rows);
+    std::optional<RolloutStorage> rollout;
+    if (rollout_rows) rollout.emplace(format_.shape(), chosen->recorded(), *rollout_rows);
 
     py::dict result;
     try {
       running_ = true;
       const std::unique_ptr<bool, void (*)(bool*)> clear(&running_,
                                                          [](bool* flag) { *flag = false; });
-      result["steps"] = collector_.run(*actor, std::move(limits), tape ? &*tape : nullptr);
+      result["steps"] = collector_.run(*chosen, std::move(limits), rollout ? &*rollout : nullptr);
     } catch (const BadAction& bad) {
       // For the error that any policy's action gets.
-      const Column actions = static_cast<ProgramActor&>(*actor).actions();
+      const Column actions = static_cast<ProgramPolicy&>(*chosen).actions();
       const Ids env(&bad.env, 1);
       format_.checked_actions(format_.action().gather({&actions, 1}, env), env);
       throw;
     }
-    const Tally::Finished& finished = collector_.tally().finished();
+    const EpisodeStatistics::Finished& finished = collector_.episodes().finished();
     result["policy_seconds"] = collector_.seconds_acting();
     result["envs"] = to_array<int64_t>(finished.envs, NPY_INT64);
     result["returns"] = to_array<double>(finished.returns, NPY_FLOAT64);
@@ -246,13 +247,13 @@ class CollectorPort {
       std::ranges::copy(finished.final_info[index], data_of(array));
       return array;
     });
-    if (tape) result["tape"] = to_arrays(*tape, format_, native);
+    if (rollout) result["rollout"] = to_arrays(*rollout, format_, captured_policy);
     return result;
   }
 
  private:
   const StepFormat& format_;
-  const BufferPort* buffer_;
+  const BufferBinding* buffer_;
   Collector collector_;
   bool running_ = false;
 };
@@ -260,32 +261,34 @@ class CollectorPort {
 }  // namespace
 
 void bind_collector(py::module_& module) {
-  py::class_<NativePolicy>(module, "NativePolicy")
-      .def(py::init<ProgramPort&, py::list, NativePolicy::Places, size_t,
-                    decltype(NativePolicy::recorded), decltype(NativePolicy::draws),
-                    decltype(NativePolicy::memory), NativePolicy::Places, NativePolicy::Places>(),
+  py::class_<CapturedPolicy>(module, "CapturedPolicy")
+      .def(py::init<ProgramBinding&, py::list, CapturedPolicy::Places, size_t,
+                    decltype(CapturedPolicy::recorded), decltype(CapturedPolicy::draws),
+                    decltype(CapturedPolicy::memory), CapturedPolicy::Places,
+                    CapturedPolicy::Places>(),
            "program"_a, "arrays"_a, py::kw_only(), "seen"_a, "action"_a, "recorded"_a, "draws"_a,
            "memory"_a, "stored"_a, "stored_seen"_a, py::keep_alive<1, 2>());
-  py::class_<CollectorPort>(module, "Collector")
-      .def(py::init<Stepper&, BufferPort*, py::handle, size_t, bool, bool>(),
+  py::class_<CollectorBinding>(module, "Collector")
+      .def(py::init<Stepper&, BufferBinding*, py::handle, size_t, bool, bool>(),
            py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
       .def_property_readonly(
           "in_step_with_pool",
-          [](CollectorPort& port) { return port.collector().in_step_with_pool(); })
+          [](CollectorBinding& binding) { return binding.collector().in_step_with_pool(); })
       .def_property_readonly(
-          "envs_report", [](CollectorPort& port) { return port.collector().tally().envs_report(); })
-      .def("drain", [](CollectorPort& port) { port.collector().drain(); })
+          "envs_report",
+          [](CollectorBinding& binding) { return binding.collector().episodes().envs_report(); })
+      .def("drain", [](CollectorBinding& binding) { binding.collector().drain(); })
       .def("fill_from_final_info",
-           [](CollectorPort& port, Collector::SuccessorFields fields) {
-             port.collector().fill_from_final_info(std::move(fields));
+           [](CollectorBinding& binding, Collector::SuccessorFields fields) {
+             binding.collector().fill_from_final_info(std::move(fields));
            })
-      .def("snapshot", &CollectorPort::snapshot)
-      .def("resume", &CollectorPort::resume)
-      .def("adopt", &CollectorPort::adopt_envs)
-      .def("mid_episode", &CollectorPort::mid_episode)
-      .def("run", &CollectorPort::run, "policy"_a, "takes_step"_a, "constants"_a, py::kw_only(),
+      .def("snapshot", &CollectorBinding::snapshot)
+      .def("resume", &CollectorBinding::resume)
+      .def("adopt", &CollectorBinding::adopt_envs)
+      .def("mid_episode", &CollectorBinding::mid_episode)
+      .def("run", &CollectorBinding::run, "policy"_a, "takes_step"_a, "constants"_a, py::kw_only(),
            "steps"_a = py::none(), "steps_per_env"_a = py::none(), "episodes"_a = py::none(),
-           "heed_reports"_a = true, "tape_rows"_a = py::none());
+           "heed_reports"_a = true, "rollout_rows"_a = py::none());
 }
 
 }  // namespace rlcore

@@ -134,8 +134,8 @@ std::byte* checked_data(py::handle array, size_t bytes) {
   return data_of(array);
 }
 
-ProgramPort::ProgramPort(const py::list& phases, size_t scratch_bytes, py::list fixed,
-                         const std::vector<size_t>& input_bytes, const py::list& outputs)
+ProgramBinding::ProgramBinding(const py::list& phases, size_t scratch_bytes, py::list fixed,
+                               const std::vector<size_t>& input_bytes, const py::list& outputs)
     : fixed_(std::move(fixed)), slots_{nullptr} {
   std::vector<size_t> bytes{scratch_bytes};
   for (py::handle array : fixed_) {
@@ -159,7 +159,7 @@ ProgramPort::ProgramPort(const py::list& phases, size_t scratch_bytes, py::list 
   program_.emplace(std::move(built), std::move(bytes));
 }
 
-std::vector<std::byte*> ProgramPort::slots(const py::list& arrays) const {
+std::vector<std::byte*> ProgramBinding::slots(const py::list& arrays) const {
   if (first_input() + arrays.size() != slots_.size()) throw py::value_error("expected every slot");
   std::vector<std::byte*> slots = slots_;
   size_t slot = first_input();
@@ -170,7 +170,7 @@ std::vector<std::byte*> ProgramPort::slots(const py::list& arrays) const {
   return slots;
 }
 
-std::unique_lock<std::mutex> ProgramPort::claim() {
+std::unique_lock<std::mutex> ProgramBinding::claim() {
   std::unique_lock lock(in_use_, std::try_to_lock);
   if (!lock) {
     Released released;
@@ -179,7 +179,7 @@ std::unique_lock<std::mutex> ProgramPort::claim() {
   return lock;
 }
 
-py::list ProgramPort::run(const py::list& inputs, std::optional<size_t> repeats) {
+py::list ProgramBinding::run(const py::list& inputs, std::optional<size_t> repeats) {
   const size_t first_output = slots_.size() - outputs_.size(), times = repeats.value_or(1);
   if (first_input() + inputs.size() != first_output || (repeats && inputs.empty()))
     throw py::value_error("expected an array for each input");
@@ -227,10 +227,10 @@ void bind_compute(py::module_& module) {
   py::class_<Signature>(module, "Signature")
       .def(py::init<py::handle>())
       .def("match", &Signature::match);
-  py::class_<ProgramPort>(module, "Program")
+  py::class_<ProgramBinding>(module, "Program")
       .def(py::init<const py::list&, size_t, py::list, const std::vector<size_t>&,
                     const py::list&>())
-      .def("run", &ProgramPort::run);
+      .def("run", &ProgramBinding::run);
 }
 
 }  // namespace rlcore

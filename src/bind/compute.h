@@ -8,12 +8,12 @@
 
 namespace rlcore {
 
-class ProgramPort {
+class ProgramBinding {
  public:
   // The slots are scratch, then the arrays of `fixed`, then the inputs, and then the outputs, each
   // of which is a dtype and a shape. rlcore/compute/program.py gives the form of `phases`.
-  ProgramPort(const py::list& phases, size_t scratch_bytes, py::list fixed,
-              const std::vector<size_t>& input_bytes, const py::list& outputs);
+  ProgramBinding(const py::list& phases, size_t scratch_bytes, py::list fixed,
+                 const std::vector<size_t>& input_bytes, const py::list& outputs);
 
   const Program& program() const { return *program_; }
   size_t first_input() const { return 1 + fixed_.size(); }

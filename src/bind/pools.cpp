@@ -159,7 +159,7 @@ void bind_pools(py::module_& module) {
       .def("reported",
            [](const Pool& pool, size_t env) {
              const ReportedEpisode episode =
-                 pool.board().reported()[within(env, pool.shape().envs)];
+                 pool.outputs().reported()[within(env, pool.shape().envs)];
              return std::pair(episode.total_reward, episode.length);
            })
       .def("settle",

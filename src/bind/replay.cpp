@@ -163,17 +163,17 @@ void bind_replay(py::module_& module) {
            })
       .def("save", save)
       .def("restore", restore);
-  py::class_<BufferPort>(module, "BufferPort")
+  py::class_<BufferBinding>(module, "BufferBinding")
       .def(py::init<Buffer&, Layout, Layout, Layout, Layout, Layout, py::handle>(),
            py::keep_alive<1, 2>())
-      .def("add", &BufferPort::add, py::arg(), py::arg(), py::arg(), py::arg(), py::arg(),
+      .def("add", &BufferBinding::add, py::arg(), py::arg(), py::arg(), py::arg(), py::arg(),
            py::arg(), py::arg(), py::arg(), py::arg("after") = py::none())
-      .def("add_episodes", &BufferPort::add_episodes)
-      .def("sample", &BufferPort::sample)
-      .def("read", &BufferPort::read)
-      .def("read_chain", &BufferPort::read_chain)
-      .def("read_steps", &BufferPort::read_steps)
-      .def("update_priorities", &BufferPort::update_priorities);
+      .def("add_episodes", &BufferBinding::add_episodes)
+      .def("sample", &BufferBinding::sample)
+      .def("read", &BufferBinding::read)
+      .def("read_chain", &BufferBinding::read_chain)
+      .def("read_steps", &BufferBinding::read_steps)
+      .def("update_priorities", &BufferBinding::update_priorities);
 }
 
 }  // namespace rlcore

@@ -7,7 +7,7 @@
 namespace rlcore {
 namespace {
 
-size_t checked_worker(const Switchboard& signals, size_t worker) {
+size_t checked_worker(const WorkerSignals& signals, size_t worker) {
   if (worker >= signals.workers()) throw py::index_error("no such worker");
   return worker;
 }
@@ -15,7 +15,7 @@ size_t checked_worker(const Switchboard& signals, size_t worker) {
 // A worker's envs, joined to the pool's shared rows.
 class WorkerLoop {
  public:
-  WorkerLoop(std::shared_ptr<Switchboard> signals, size_t worker, const py::list& envs,
+  WorkerLoop(std::shared_ptr<WorkerSignals> signals, size_t worker, const py::list& envs,
              std::shared_ptr<StepFormat> format, int rows_descriptor)
       : signals_(std::move(signals)),
         worker_(checked_worker(*signals_, worker)),
@@ -37,7 +37,7 @@ class WorkerLoop {
   }
 
  private:
-  std::shared_ptr<Switchboard> signals_;
+  std::shared_ptr<WorkerSignals> signals_;
   size_t worker_;
   SharedRows rows_;
   EnvRunner runner_;
@@ -52,38 +52,38 @@ void bind_workers(py::module_& module) {
     return py::module_::import("os").attr("dup")(SharedMemory::create(bytes).descriptor());
   });
 
-  py::class_<Switchboard, std::shared_ptr<Switchboard>>(module, "Switchboard")
+  py::class_<WorkerSignals, std::shared_ptr<WorkerSignals>>(module, "WorkerSignals")
       .def(py::init([](size_t envs, size_t workers, int descriptor) {
              if (workers == 0 || workers > envs) throw py::value_error("each worker needs an env");
-             return std::make_shared<Switchboard>(envs, workers, descriptor);
+             return std::make_shared<WorkerSignals>(envs, workers, descriptor);
            }),
            "envs"_a, "workers"_a, "descriptor"_a = -1)
-      .def_property_readonly("descriptor", &Switchboard::descriptor)
-      .def("first_env", &Switchboard::first_env)
+      .def_property_readonly("descriptor", &WorkerSignals::descriptor)
+      .def("first_env", &WorkerSignals::first_env)
       .def("summon",
-           [](Switchboard& self, size_t worker) { self.summon(checked_worker(self, worker)); })
+           [](WorkerSignals& self, size_t worker) { self.summon(checked_worker(self, worker)); })
       .def("cancel",
-           [](Switchboard& self, size_t worker) { self.cancel(checked_worker(self, worker)); })
+           [](WorkerSignals& self, size_t worker) { self.cancel(checked_worker(self, worker)); })
       .def("clear",
-           [](Switchboard& self, size_t worker) { self.clear(checked_worker(self, worker)); })
-      .def("enter", [](Switchboard& self, size_t worker,
+           [](WorkerSignals& self, size_t worker) { self.clear(checked_worker(self, worker)); })
+      .def("enter", [](WorkerSignals& self, size_t worker,
                        int64_t env) { self.enter(checked_worker(self, worker), env); })
       .def("report_failure",
-           [](Switchboard& self, size_t worker) {
+           [](WorkerSignals& self, size_t worker) {
              self.report_failure(checked_worker(self, worker));
            })
       .def("failed",
-           [](const Switchboard& self, size_t worker) {
+           [](const WorkerSignals& self, size_t worker) {
              return self.worker(checked_worker(self, worker)).failed.load();
            })
-      .def("activity", [](const Switchboard& self, size_t index) {
+      .def("activity", [](const WorkerSignals& self, size_t index) {
         const auto& worker = self.worker(checked_worker(self, index));
         const int64_t env = worker.env;
         return std::pair(env, worker.calls.load());
       });
 
   py::class_<ProcessPool, Pool, std::shared_ptr<ProcessPool>>(module, "ProcessPool")
-      .def(py::init([](const StepFormat& format, std::shared_ptr<Switchboard> signals,
+      .def(py::init([](const StepFormat& format, std::shared_ptr<WorkerSignals> signals,
                        ProcessPool::Supervise supervise, bool can_restart) {
         if (!signals || signals->envs() != format.shape().envs)
           throw py::value_error("the signals are another pool's");
@@ -98,7 +98,7 @@ void bind_workers(py::module_& module) {
       .def("restarted", &ProcessPool::restarted);
 
   py::class_<WorkerLoop>(module, "WorkerLoop")
-      .def(py::init<std::shared_ptr<Switchboard>, size_t, const py::list&,
+      .def(py::init<std::shared_ptr<WorkerSignals>, size_t, const py::list&,
                     std::shared_ptr<StepFormat>, int>(),
            "signals"_a.none(false), "worker"_a, "envs"_a, "format"_a.none(false),
            "rows_descriptor"_a)

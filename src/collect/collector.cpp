@@ -27,7 +27,7 @@ Collector::Collector(Pool& pool, Buffer* buffer, std::vector<int64_t> streams, P
       incoming_(pool.shape().result_rows(), pool.shape().envs),
       actions_(pool.shape().action, pool.shape().envs),
       extras_(extra_rows(buffer), pool.shape().envs),
-      tally_(pool.shape(), envs_report),
+      episodes_(pool.shape(), envs_report),
       steps_left_(pool.shape().envs),
       newest_(pool.shape().envs, -1) {
   const PoolShape& shape = pool.shape();
@@ -44,8 +44,8 @@ void Collector::adopt(Ids ids) {
       for (int64_t env : ids) cut_.push_back(streams_[env]);
       buffer_->truncate(cut_);
     }
-    copy_rows(latest_.columns(), pool_.board().all(), ids);
-    for (int64_t env : ids) tally_.restart(env);
+    copy_rows(latest_.columns(), pool_.outputs().all(), ids);
+    for (int64_t env : ids) episodes_.restart(env);
   });
 }
 
@@ -58,28 +58,28 @@ void Collector::fill_from_final_info(SuccessorFields fields) {
 }
 
 void Collector::drain() {
-  tape_ = nullptr;
+  rollout_ = nullptr;
   if (pool_.in_flight())
     use_pool([&] { record_received(pool_.receive(pool_.in_flight(), kForever)); });
 }
 
-int64_t Collector::run(Actor& actor, Limits limits, Tape* tape) {
+int64_t Collector::run(Policy& policy, Limits limits, RolloutStorage* rollout) {
   if (!in_step_with_pool()) throw UsageError("the collector has not taken over the pool's envs");
   const bool only_steps =
       limits.steps == kUnlimited &&
       std::ranges::all_of(limits.episodes, [](int64_t quota) { return quota == kUnlimited; });
-  tally_.begin(std::move(limits.episodes), limits.heed_reports);
+  episodes_.begin(std::move(limits.episodes), limits.heed_reports);
   std::ranges::fill(steps_left_, limits.steps_per_env);
   steps_ = 0;
   seconds_acting_ = 0;
-  tape_ = tape;
-  recorded_ = actor.recorded();
+  rollout_ = rollout;
+  recorded_ = policy.recorded();
   if (pacing_.overlap) {
-    run_in_halves(actor);
+    run_in_halves(policy);
   } else if (pacing_.wait_num > 0) {
-    run_as_ready(actor, limits.steps);
-  } else if (!only_steps || !run_fused(actor, limits.steps_per_env)) {
-    run_in_lockstep(actor, limits.steps);
+    run_as_ready(policy, limits.steps);
+  } else if (!only_steps || !run_fused(policy, limits.steps_per_env)) {
+    run_in_lockstep(policy, limits.steps);
   }
   return steps_;
 }
@@ -91,13 +91,13 @@ void Collector::list_ready(std::vector<int64_t>& ids, size_t first, size_t strid
   }
 }
 
-void Collector::run_in_lockstep(Actor& actor, int64_t steps) {
+void Collector::run_in_lockstep(Policy& policy, int64_t steps) {
   std::vector<int64_t> ready;
   while (steps_ < steps) {
     list_ready(ready, 0, 1);
     if (ready.empty()) return;
     const Ids ids = pool_.steps_subsets() ? Ids(ready) : pool_.all();
-    act(actor, ids);
+    act(policy, ids);
     use_pool([&] {
       const Results after(incoming_.columns(), pool_.shape());
       pool_.step(ids, actions_.columns(), after);
@@ -111,17 +111,17 @@ void Collector::run_in_lockstep(Actor& actor, int64_t steps) {
   }
 }
 
-void Collector::run_as_ready(Actor& actor, int64_t steps) {
+void Collector::run_as_ready(Policy& policy, int64_t steps) {
   std::vector<int64_t> ready;
   while (steps_ < steps) {
     list_ready(ready, 0, 1);
-    send(actor, ready);
+    send(policy, ready);
     if (!pool_.in_flight()) return;
     use_pool([&] { record_received(pool_.receive(pacing_.wait_num, kForever)); });
   }
 }
 
-void Collector::run_in_halves(Actor& actor) {
+void Collector::run_in_halves(Policy& policy) {
   // Even and odd, so that every worker has work in both halves.
   std::vector<int64_t> halves[2];
   for (size_t turn = 0, empty_turns = 0; empty_turns < 2; turn ^= 1) {
@@ -131,37 +131,37 @@ void Collector::run_in_halves(Actor& actor) {
       record_received(half);
     });
     list_ready(half, turn, 2);
-    send(actor, half);
+    send(policy, half);
     empty_turns = half.empty() ? empty_turns + 1 : 0;
   }
 }
 
-void Collector::act(Actor& actor, Ids ids) {
+void Collector::act(Policy& policy, Ids ids) {
   host.check_interrupt();
   const double start = now();
-  actor.act(ids, latest(), actions_.columns(), extras_.columns());
+  policy.act(ids, latest(), actions_.columns(), extras_.columns());
   seconds_acting_ += now() - start;
   if (!in_step_with_pool())
     throw UsageError("the pool was stepped or reset while its collector was running");
 }
 
-void Collector::send(Actor& actor, Ids ids) {
+void Collector::send(Policy& policy, Ids ids) {
   if (ids.empty()) return;
-  act(actor, ids);
+  act(policy, ids);
   use_pool([&] { pool_.send(ids, actions_.columns()); });
 }
 
 void Collector::record_received(Ids ids) {
-  record(ids, pool_.board());
-  latest().copy_from(pool_.board(), ids);
+  record(ids, pool_.outputs());
+  latest().copy_from(pool_.outputs(), ids);
 }
 
 void Collector::record(Ids ids, const Results& after) {
-  if (tape_) {
+  if (rollout_) {
     if (!pool_.writes_every_final()) after.complete(ids);
-    const size_t row = tape_->extend(ids.size());
-    tape_->write_choice(row, ids, latest(), actions_.columns(), recorded_);
-    tape_->write_outcome(row, ids, after);
+    const size_t row = rollout_->extend(ids.size());
+    rollout_->write_choice(row, ids, latest(), actions_.columns(), recorded_);
+    rollout_->write_outcome(row, ids, after);
   }
   store(ids, latest().obs(), actions_.columns(), after);
 }
@@ -197,7 +197,7 @@ void Collector::store(Ids ids, Columns obs, Columns actions, const Results& afte
     buffer_->add(kept_streams_, kept_, rows, cut_);
   }
 
-  tally_.record(ids, after);
+  episodes_.record(ids, after);
   for (int64_t env : ids) --steps_left_[env];
   steps_ += static_cast<int64_t>(ids.size());
 }

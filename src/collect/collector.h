@@ -12,13 +12,13 @@ namespace rlcore {
 
 inline constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
-class Actor {
+class Policy {
  public:
-  virtual ~Actor() = default;
+  virtual ~Policy() = default;
   // Writes checked actions, and the buffer's fields and state, into the rows `ids`, given those
   // rows of `latest`.
   virtual void act(Ids ids, const Results& latest, Columns actions, Columns extras) = 0;
-  // Further columns that it fills for each env, for the tape.
+  // Further columns that it fills for each env, for the rollout.
   virtual Columns recorded() const { return {}; }
 };
 
@@ -36,7 +36,7 @@ struct Limits {
   int64_t steps = kUnlimited;
   int64_t steps_per_env = kUnlimited;
   std::vector<int64_t> episodes;  // per env
-  bool heed_reports = true;       // see Tally
+  bool heed_reports = true;       // see EpisodeStatistics
 };
 
 class Collector {
@@ -53,36 +53,36 @@ class Collector {
   void drain();
   Results latest() const { return {latest_.columns(), pool_.shape()}; }
 
-  // Returns the number of steps taken. `tape` may be null.
-  int64_t run(Actor& actor, Limits limits, Tape* tape);
-  Tally& tally() { return tally_; }
-  // A row per env of the buffer's fields and state. What an actor leaves alone stays as it is.
+  // Returns the number of steps taken. `rollout` may be null.
+  int64_t run(Policy& policy, Limits limits, RolloutStorage* rollout);
+  EpisodeStatistics& episodes() { return episodes_; }
+  // A row per env of the buffer's fields and state. What a policy leaves alone stays as it is.
   Columns extras() const { return extras_.columns(); }
   // Pairs of a field and the info column that fills it once the step has been taken.
   using SuccessorFields = std::vector<std::pair<size_t, size_t>>;
   void fill_from_final_info(SuccessorFields fields);
   // Of the last run.
   double seconds_acting() const { return seconds_acting_; }
-  // Carries on from what the caller has put in `latest` and the tally, truncating nothing.
+  // Carries on from what the caller has put in `latest` and the statistics, truncating nothing.
   void resume() {
     use_pool([] {});
   }
 
  private:
-  void run_in_lockstep(Actor& actor, int64_t steps);
-  void run_as_ready(Actor& actor, int64_t steps);
-  void run_in_halves(Actor& actor);
-  // Returns false, having done nothing, unless both the actor and the pool are native.
-  bool run_fused(Actor& actor, int64_t steps_per_env);
+  void run_in_lockstep(Policy& policy, int64_t steps);
+  void run_as_ready(Policy& policy, int64_t steps);
+  void run_in_halves(Policy& policy);
+  // Returns false, having done nothing, unless both the policy and the pool are native.
+  bool run_fused(Policy& policy, int64_t steps_per_env);
 
-  bool wants(int64_t env) const { return steps_left_[env] > 0 && tally_.wants(env); }
+  bool wants(int64_t env) const { return steps_left_[env] > 0 && episodes_.wants(env); }
   void list_ready(std::vector<int64_t>& ids, size_t first, size_t stride) const;
-  void act(Actor& actor, Ids ids);
-  void send(Actor& actor, Ids ids);
+  void act(Policy& policy, Ids ids);
+  void send(Policy& policy, Ids ids);
   void record_received(Ids ids);
   void record(Ids ids, const Results& after);
   void store(Ids ids, Columns obs, Columns actions, const Results& after);
-  void store_taped(const Tape& tape, size_t row);
+  void store_recorded(const RolloutStorage& rollout, size_t row);
 
   // Makes a call of the pool that `in_step_with_pool` accounts for, unless it throws.
   template <class Call>
@@ -100,13 +100,13 @@ class Collector {
   std::vector<int64_t> streams_;
   Pacing pacing_;
   Table latest_, incoming_, actions_, extras_;
-  Tally tally_;
+  EpisodeStatistics episodes_;
   uint64_t pool_version_ = kOutOfStep;
   std::vector<int64_t> steps_left_, kept_, kept_streams_, cut_;
   std::vector<Serial> newest_;
   int64_t steps_ = 0;
   double seconds_acting_ = 0;
-  Tape* tape_ = nullptr;
+  RolloutStorage* rollout_ = nullptr;
   Columns recorded_;
   SuccessorFields successor_fields_;
 };

@@ -13,7 +13,7 @@ constexpr int64_t kMostUnreported = 1000;
 
 }  // namespace
 
-Tally::Tally(const PoolShape& shape, bool envs_report)
+EpisodeStatistics::EpisodeStatistics(const PoolShape& shape, bool envs_report)
     : running_(shape.envs),
       quotas_(shape.envs),
       counted_(shape.envs),
@@ -22,24 +22,24 @@ Tally::Tally(const PoolShape& shape, bool envs_report)
   finished_.final_info.resize(shape.info.size());
 }
 
-void Tally::begin(std::vector<int64_t> quotas, bool heed_reports) {
+void EpisodeStatistics::begin(std::vector<int64_t> quotas, bool heed_reports) {
   quotas_ = std::move(quotas);
   heed_reports_ = heed_reports;
   forget();
   std::ranges::fill(counted_, 0);
 }
 
-void Tally::forget() {
+void EpisodeStatistics::forget() {
   finished_ = {{}, {}, {}, std::vector<std::vector<std::byte>>(finished_.final_info.size())};
 }
 
-void Tally::count(int64_t env, ReportedEpisode episode, Columns final_info) {
+void EpisodeStatistics::count(int64_t env, ReportedEpisode episode, Columns final_info) {
   if (!wants(env)) return;
   ++counted_[env];
   list(env, episode, final_info);
 }
 
-void Tally::list(int64_t env, ReportedEpisode episode, Columns final_info) {
+void EpisodeStatistics::list(int64_t env, ReportedEpisode episode, Columns final_info) {
   finished_.envs.push_back(env);
   finished_.returns.push_back(episode.total_reward);
   finished_.lengths.push_back(episode.length);
@@ -49,7 +49,7 @@ void Tally::list(int64_t env, ReportedEpisode episode, Columns final_info) {
   }
 }
 
-void Tally::count_reported(int64_t env, const Results& results) {
+void EpisodeStatistics::count_reported(int64_t env, const Results& results) {
   const ReportedEpisode reported = results.reported()[env];
   // A lost life is a termination. A truncation that nothing reports is an outer wrapper's time
   // limit.
@@ -65,7 +65,7 @@ void Tally::count_reported(int64_t env, const Results& results) {
   }
 }
 
-void Tally::record(Ids ids, const Results& results) {
+void EpisodeStatistics::record(Ids ids, const Results& results) {
   for (int64_t env : ids) {
     // An episode cut off by a crash says nothing of the policy.
     if (results.restarted()[env]) {

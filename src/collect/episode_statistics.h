@@ -8,7 +8,7 @@ namespace rlcore {
 
 // Counts finished episodes against quotas that are fixed in advance, so that short episodes cannot
 // crowd out long ones. Once any env is known to report its own episodes, only those count.
-class Tally {
+class EpisodeStatistics {
  public:
   struct Finished {
     std::vector<int64_t> envs, lengths;
@@ -16,7 +16,7 @@ class Tally {
     std::vector<std::vector<std::byte>> final_info;  // one row per episode in each info column
   };
 
-  Tally(const PoolShape& shape, bool envs_report);
+  EpisodeStatistics(const PoolShape& shape, bool envs_report);
 
   // Forgets the finished episodes, but not the running ones. One quota per env. Without
   // `heed_reports` the quotas count every end, though `finished` still lists what was reported.

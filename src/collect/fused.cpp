@@ -13,62 +13,63 @@ constexpr size_t kRowsPerStretch = 1 << 15;
 
 }  // namespace
 
-bool Collector::run_fused(Actor& any_actor, int64_t steps_per_env) {
-  auto* actor = dynamic_cast<ProgramActor*>(&any_actor);
+bool Collector::run_fused(Policy& any_policy, int64_t steps_per_env) {
+  auto* policy = dynamic_cast<ProgramPolicy*>(&any_policy);
   auto* pool = dynamic_cast<NativePool*>(&pool_);
   const size_t envs = pool_.shape().envs;
-  if (!actor || !pool || actor->fills_extras() || pool->in_flight()) return false;
-  const size_t tile = actor->tile(), tiles = (envs + tile - 1) / tile;
-  // With no threads to gain from, it would only add a tape.
-  if (tiles == 1 && !tape_) return false;
+  if (!policy || !pool || policy->fills_extras() || pool->in_flight()) return false;
+  const size_t tile = policy->tile(), tiles = (envs + tile - 1) / tile;
+  // With no threads to gain from, it would only add a rollout.
+  if (tiles == 1 && !rollout_) return false;
 
   const size_t longest =
       std::min<size_t>(std::max<size_t>(kRowsPerStretch / envs, 1), steps_per_env);
-  std::optional<Tape> scratch;
-  Tape& tape = tape_ ? *tape_ : scratch.emplace(pool_.shape(), recorded_, longest * envs);
+  std::optional<RolloutStorage> scratch;
+  RolloutStorage& rollout =
+      rollout_ ? *rollout_ : scratch.emplace(pool_.shape(), recorded_, longest * envs);
   const Results shown = latest();
-  actor->read_from(shown);
+  policy->read_from(shown);
   for (auto left = static_cast<size_t>(steps_per_env); left > 0;) {
     host.check_interrupt();
     const size_t steps = std::min(left, longest);
     left -= steps;
-    if (scratch) tape.clear();
-    const size_t first_row = tape.extend(steps * envs);
+    if (scratch) rollout.clear();
+    const size_t first_row = rollout.extend(steps * envs);
     use_pool([&] {
       Released released;
       const double start = now();
-      for_each_job(tiles, steps * actor->work_per_step(), [&](size_t job) {
+      for_each_job(tiles, steps * policy->work_per_step(), [&](size_t job) {
         const size_t first = job * tile;
         const Ids ids = pool->all().subspan(first, std::min(tile, envs - first));
-        for (size_t row = first_row + first; row < tape.rows(); row += envs) {
-          actor->act_on_tile(ids, shown, actions_.columns(), {});
-          tape.write_choice(row, ids, shown, actions_.columns(), recorded_);
+        for (size_t row = first_row + first; row < rollout.rows(); row += envs) {
+          policy->act_on_tile(ids, shown, actions_.columns(), {});
+          rollout.write_choice(row, ids, shown, actions_.columns(), recorded_);
           pool->step_block(first, ids.size(), actions_.columns(), shown);
-          tape.write_outcome(row, ids, shown);
+          rollout.write_outcome(row, ids, shown);
         }
       });
       // The envs are counted with the policy: timing them apart would cost more than they do.
       seconds_acting_ += now() - start;
-      for (size_t row = first_row; row < tape.rows(); row += envs) store_taped(tape, row);
+      for (size_t row = first_row; row < rollout.rows(); row += envs) store_recorded(rollout, row);
     });
   }
   return true;
 }
 
-// Gives the tally and the buffer one step of every env, from this row of the tape on.
-void Collector::store_taped(const Tape& tape, size_t row) {
+// Gives the statistics and the buffer one step of every env, from this row of the rollout on.
+void Collector::store_recorded(const RolloutStorage& rollout, size_t row) {
   const auto at = [&](const Column& column, size_t index) {
     return Column{column.row(index), column.row_bytes};
   };
   const size_t next_row = row + pool_.shape().envs;
-  const Columns fixed = tape.columns(), shown = latest().all();
-  const Column first =
-      next_row < tape.rows() ? at(fixed[Tape::kFirst], next_row) : shown[Results::kFirst];
-  const Column obs = at(tape.obs()[0], row), action = at(tape.action()[0], row),
-               next_obs = at(tape.next_obs()[0], row);
-  const Column after[] = {at(fixed[Tape::kReward], row),
-                          at(fixed[Tape::kTerminated], row),
-                          at(fixed[Tape::kTruncated], row),
+  const Columns fixed = rollout.columns(), shown = latest().all();
+  const Column first = next_row < rollout.rows() ? at(fixed[RolloutStorage::kFirst], next_row)
+                                                 : shown[Results::kFirst];
+  const Column obs = at(rollout.obs()[0], row), action = at(rollout.action()[0], row),
+               next_obs = at(rollout.next_obs()[0], row);
+  const Column after[] = {at(fixed[RolloutStorage::kReward], row),
+                          at(fixed[RolloutStorage::kTerminated], row),
+                          at(fixed[RolloutStorage::kTruncated], row),
                           first,
                           shown[Results::kRestarted],
                           shown[Results::kReported],

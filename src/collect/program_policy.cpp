@@ -13,7 +13,7 @@ void copy_column(const Column& to, const Column& from, Ids ids) {
 
 }  // namespace
 
-ProgramActor::ProgramActor(const Program& program, Wiring wiring, size_t envs)
+ProgramPolicy::ProgramPolicy(const Program& program, Wiring wiring, size_t envs)
     : program_(program),
       region_(program.phase(program.phases() - 1).regions.at(0)),
       wiring_(std::move(wiring)),
@@ -22,11 +22,11 @@ ProgramActor::ProgramActor(const Program& program, Wiring wiring, size_t envs)
   program.run(wiring_.slots, 0, program.phases() - 1);
 }
 
-void ProgramActor::read_from(const Results& latest) {
+void ProgramPolicy::read_from(const Results& latest) {
   for (const auto& [slot, column] : wiring_.seen) wiring_.slots[slot] = latest.seen()[column].data;
 }
 
-void ProgramActor::act(Ids ids, const Results& latest, Columns actions, Columns extras) {
+void ProgramPolicy::act(Ids ids, const Results& latest, Columns actions, Columns extras) {
   read_from(latest);
   if (region_.tiles() == 1) return act_on_tile(ids, latest, actions, extras);
   if (!std::ranges::is_sorted(ids)) {
@@ -44,8 +44,8 @@ void ProgramActor::act(Ids ids, const Results& latest, Columns actions, Columns 
                [&](size_t job) { act_on_tile(by_tile_[job], latest, actions, extras); });
 }
 
-void ProgramActor::act_on_tile(Ids envs, const Results& latest, Columns actions,
-                               Columns extras) const {
+void ProgramPolicy::act_on_tile(Ids envs, const Results& latest, Columns actions,
+                                Columns extras) const {
   const Wiring& w = wiring_;
   for (int64_t env : envs) {
     if (w.noise) {

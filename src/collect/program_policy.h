@@ -9,14 +9,14 @@
 
 namespace rlcore {
 
-// An action that the env's space does not hold. It is in the actor's own `actions`.
+// An action that the env's space does not hold. It is in the policy's own `actions`.
 struct BadAction {
   int64_t env;
 };
 
 // For one run, during which the weights must not change. The program has a row for every env, and
 // no row depends on another. Its last phase is one region, and the earlier ones read only weights.
-class ProgramActor : public Actor {
+class ProgramPolicy : public Policy {
  public:
   // The columns are the memory of the program's slots, with a row for every env.
   struct Wiring {
@@ -44,7 +44,7 @@ class ProgramActor : public Actor {
     std::vector<std::pair<size_t, size_t>> stored_seen;
   };
 
-  ProgramActor(const Program& program, Wiring wiring, size_t envs);
+  ProgramPolicy(const Program& program, Wiring wiring, size_t envs);
 
   void act(Ids ids, const Results& latest, Columns actions, Columns extras) override;
   Columns recorded() const override { return wiring_.recorded; }

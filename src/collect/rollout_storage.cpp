@@ -5,7 +5,7 @@
 
 namespace rlcore {
 
-Tape::Tape(const PoolShape& shape, Columns recorded, size_t expected_rows)
+RolloutStorage::RolloutStorage(const PoolShape& shape, Columns recorded, size_t expected_rows)
     : obs_(shape.obs.size()), action_(shape.action.size()), info_(shape.info.size()) {
   for (const auto& group : {{sizeof(int64_t), sizeof(double), 1, 1, 1, 1},
                             shape.obs,
@@ -20,7 +20,7 @@ Tape::Tape(const PoolShape& shape, Columns recorded, size_t expected_rows)
   reserve(std::max(expected_rows, shape.envs));
 }
 
-void Tape::reserve(size_t rows) {
+void RolloutStorage::reserve(size_t rows) {
   for (size_t c = 0; c < columns_.size(); ++c) {
     size_t bytes;
     if (__builtin_mul_overflow(rows, std::max<size_t>(columns_[c].row_bytes, 1), &bytes))
@@ -33,21 +33,21 @@ void Tape::reserve(size_t rows) {
   room_ = rows;
 }
 
-size_t Tape::extend(size_t rows) {
+size_t RolloutStorage::extend(size_t rows) {
   if (rows_ + rows > room_) reserve(std::max(rows_ + rows, 2 * room_));
   rows_ += rows;
   return rows_ - rows;
 }
 
-void Tape::write(size_t column, size_t row, Ids ids, Columns from) const {
+void RolloutStorage::write(size_t column, size_t row, Ids ids, Columns from) const {
   for (const Column& source : from) {
     const Column to{columns_[column++].row(row), source.row_bytes};
     gather_rows({&to, 1}, {&source, 1}, ids);
   }
 }
 
-void Tape::write_choice(size_t row, Ids ids, const Results& before, Columns actions,
-                        Columns recorded) const {
+void RolloutStorage::write_choice(size_t row, Ids ids, const Results& before, Columns actions,
+                                  Columns recorded) const {
   std::memcpy(columns_[kEnv].row(row), ids.data(), ids.size_bytes());
   write(kFirst, row, ids, before.all().subspan(Results::kFirst, 1));
   write(kFixed, row, ids, before.obs());
@@ -56,7 +56,7 @@ void Tape::write_choice(size_t row, Ids ids, const Results& before, Columns acti
   write(kFixed + 2 * obs_ + action_ + 2 * info_, row, ids, recorded);
 }
 
-void Tape::write_outcome(size_t row, Ids ids, const Results& after) const {
+void RolloutStorage::write_outcome(size_t row, Ids ids, const Results& after) const {
   static_assert(Results::kTerminated == Results::kReward + 1 &&
                 Results::kTruncated == Results::kReward + 2);
   write(kReward, row, ids, after.all().subspan(Results::kReward, 3));

@@ -9,10 +9,10 @@
 namespace rlcore {
 
 // Transitions in the order in which they finished: what rollouts and episodes are cut from.
-class Tape {
+class RolloutStorage {
  public:
   // The first columns. The leaves of obs, action, next_obs, info and final info follow, then what
-  // the actor recorded.
+  // the policy recorded.
   enum { kEnv, kReward, kTerminated, kTruncated, kRestarted, kFirst, kFixed };
 
   struct Free {
@@ -20,7 +20,7 @@ class Tape {
   };
   using Memory = std::unique_ptr<std::byte, Free>;
 
-  Tape(const PoolShape& shape, Columns recorded, size_t expected_rows);
+  RolloutStorage(const PoolShape& shape, Columns recorded, size_t expected_rows);
 
   size_t rows() const { return rows_; }
   Columns columns() const { return columns_; }

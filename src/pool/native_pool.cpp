@@ -83,7 +83,7 @@ Slice NativePool::slice(size_t first, size_t count, Column obs, Fault& fault) {
 void NativePool::reset(Ids ids, std::span<const double> options) {
   const std::vector<uint32_t> envs(ids.begin(), ids.end());
   Fault fault;
-  type_.reset(slice(0, shape().envs, board().obs()[0], fault), envs.data(), envs.size(),
+  type_.reset(slice(0, shape().envs, outputs().obs()[0], fault), envs.data(), envs.size(),
               options.data());
   raise_any(fault, 0);
   for (int64_t env : ids) steps_left_[env] = time_limits_[env];

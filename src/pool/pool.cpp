@@ -14,7 +14,7 @@ Pool::Use::Use(Pool& pool) : pool_(pool) {
 
 Pool::Pool(PoolShape shape)
     : shape_(std::move(shape)),
-      board_(shape_.result_rows(), shape_.envs),
+      outputs_(shape_.result_rows(), shape_.envs),
       all_(shape_.envs),
       state_(shape_.envs, State::kNeedsReset) {
   std::iota(all_.begin(), all_.end(), 0);
@@ -97,7 +97,7 @@ void Pool::begin_reset(Ids ids) {
 }
 
 void Pool::finish_reset(Ids ids) {
-  const Results out = board();
+  const Results out = outputs();
   for (int64_t env : ids) {
     out.set(env, 0, false, false);
     out.first()[env] = true;

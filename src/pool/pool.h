@@ -33,7 +33,7 @@ class Pool {
   const PoolShape& shape() const { return shape_; }
   Ids all() const { return all_; }
   // Where resets and `receive` leave their rows.
-  Results board() const { return {board_.columns(), shape_}; }
+  Results outputs() const { return {outputs_.columns(), shape_}; }
   // Grows with every step and reset, so that a user of the pool can tell that there was another.
   uint64_t version() const { return version_; }
   bool in_flight(int64_t env) const { return state_[env] == State::kInFlight; }
@@ -54,7 +54,7 @@ class Pool {
   // Waits until none of these is running. Their finished steps can still be received.
   void settle(Ids ids) { await(ids, ids.size(), kForever); }
 
-  // A backend's reset goes between these two, and writes obs and info on the board.
+  // A backend's reset goes between these two, and writes obs and info in the outputs.
   void begin_reset(Ids ids);
   void finish_reset(Ids ids);
   // Makes these envs need a reset, and drops their steps in flight.
@@ -63,10 +63,10 @@ class Pool {
  protected:
   virtual void run(Ids ids, Columns actions, const Results& out) = 0;
   // A backend that runs in the caller needs none of the rest: its steps finish within `start`.
-  virtual void start(Ids ids, Columns actions) { run(ids, actions, board()); }
+  virtual void start(Ids ids, Columns actions) { run(ids, actions, outputs()); }
   virtual bool finished(int64_t /*env*/) const { return true; }
   virtual void await(Ids /*ids*/, size_t /*count*/, double /*timeout*/) {}
-  // Puts finished steps on the board.
+  // Puts finished steps in the outputs.
   virtual void fetch(Ids /*ids*/) {}
 
  private:
@@ -76,7 +76,7 @@ class Pool {
   void set_state(Ids ids, State state);
 
   PoolShape shape_;
-  Table board_;
+  Table outputs_;
   std::vector<int64_t> all_;
   std::vector<int64_t> flying_;  // in the order sent
   std::vector<State> state_;

@@ -11,14 +11,14 @@ constexpr double kCallerPatience = 100e-6;
 
 }  // namespace
 
-ProcessPool::ProcessPool(PoolShape shape, std::shared_ptr<Switchboard> signals, Supervise supervise,
-                         bool can_restart)
+ProcessPool::ProcessPool(PoolShape shape, std::shared_ptr<WorkerSignals> signals,
+                         Supervise supervise, bool can_restart)
     : Pool(shape),
       signals_(std::move(signals)),
       rows_(shape),
       supervise_(std::move(supervise)),
       waiter_(kCallerPatience),
-      to_ring_(signals_->workers()),
+      to_notify_(signals_->workers()),
       lost_(shape.envs) {
   if (!can_restart) return;
   std::vector<size_t> seen = shape.obs;
@@ -27,8 +27,8 @@ ProcessPool::ProcessPool(PoolShape shape, std::shared_ptr<Switchboard> signals, 
 }
 
 void ProcessPool::fetch_reset(Ids ids) {
-  copy_rows(board().seen(), rows_.results().seen(), ids);
-  if (shown_) copy_rows(shown_->columns(), board().seen(), ids);
+  copy_rows(outputs().seen(), rows_.results().seen(), ids);
+  if (shown_) copy_rows(shown_->columns(), outputs().seen(), ids);
   for (int64_t env : ids) lost_[env] = false;
 }
 
@@ -44,11 +44,11 @@ void ProcessPool::request(Ids ids, Columns actions, bool eager) {
   for (int64_t env : ids) {
     if (lost_[env]) continue;
     signals_->requested(env).store(true, std::memory_order_release);
-    to_ring_[signals_->worker_of(env)] = true;
+    to_notify_[signals_->worker_of(env)] = true;
   }
-  for (size_t worker = 0; worker < to_ring_.size(); ++worker) {
-    if (to_ring_[worker]) signals_->worker(worker).bell.ring();
-    to_ring_[worker] = false;
+  for (size_t worker = 0; worker < to_notify_.size(); ++worker) {
+    if (to_notify_[worker]) signals_->worker(worker).notifier.notify();
+    to_notify_[worker] = false;
   }
 }
 
@@ -98,11 +98,11 @@ void ProcessPool::supervise(std::optional<size_t> failed) {
 }
 
 void ProcessPool::await(Ids ids, size_t count, double timeout) {
-  Bell& bell = signals_->caller().bell;
+  Notifier& notifier = signals_->caller().notifier;
   double time = now();
   const double deadline = time + timeout;
   for (;; time = now()) {
-    const uint32_t seen = bell.rings();
+    const uint32_t seen = notifier.count();
     if (const auto failed = failed_worker(); failed || time >= next_supervision_) {
       host.check_interrupt();
       supervise(failed);
@@ -111,7 +111,7 @@ void ProcessPool::await(Ids ids, size_t count, double timeout) {
     const auto done = std::ranges::count_if(ids, [&](int64_t env) { return finished(env); });
     if (static_cast<size_t>(done) >= count || time >= deadline) return;
     Released released;
-    waiter_.wait(bell, seen, std::min(deadline, next_supervision_) - time);
+    waiter_.wait(notifier, seen, std::min(deadline, next_supervision_) - time);
   }
 }
 

@@ -18,12 +18,12 @@ class ProcessPool : public Pool {
   // every few hundredths of a second of waiting.
   using Supervise = std::function<std::vector<size_t>(std::optional<size_t> failed, bool moot)>;
 
-  ProcessPool(PoolShape shape, std::shared_ptr<Switchboard> signals, Supervise supervise,
+  ProcessPool(PoolShape shape, std::shared_ptr<WorkerSignals> signals, Supervise supervise,
               bool can_restart);
 
   int rows_descriptor() const { return rows_.descriptor(); }
 
-  // Puts on the board what workers wrote when told to reset these envs.
+  // Puts in the outputs what workers wrote when told to reset these envs.
   void fetch_reset(Ids ids);
 
   // Once a replacement worker has reset its envs. Each reports a truncation as the
@@ -35,19 +35,19 @@ class ProcessPool : public Pool {
   void start(Ids ids, Columns actions) override;
   bool finished(int64_t env) const override { return !signals_->requested(env); }
   void await(Ids ids, size_t count, double timeout) override;
-  void fetch(Ids ids) override { deliver(ids, board()); }
+  void fetch(Ids ids) override { deliver(ids, outputs()); }
 
   void request(Ids ids, Columns actions, bool eager);
   void deliver(Ids ids, const Results& out);
   std::optional<size_t> failed_worker() const;
   void supervise(std::optional<size_t> failed);
 
-  std::shared_ptr<Switchboard> signals_;
+  std::shared_ptr<WorkerSignals> signals_;
   SharedRows rows_;
   Supervise supervise_;
   Waiter waiter_;
   double next_supervision_ = 0;
-  std::vector<bool> to_ring_, lost_;
+  std::vector<bool> to_notify_, lost_;
   // What each env last showed the caller, which a restart makes its final observation. Kept only
   // by pools that can restart.
   std::unique_ptr<Table> shown_;

@@ -15,7 +15,7 @@ SharedMemory create_or_attach(size_t bytes, int descriptor) {
 
 }  // namespace
 
-Switchboard::Switchboard(size_t envs, size_t workers, int descriptor)
+WorkerSignals::WorkerSignals(size_t envs, size_t workers, int descriptor)
     : envs_(envs),
       workers_(workers),
       memory_(create_or_attach(sizeof(Caller) + workers * (sizeof(Worker) + kCacheLine) + envs,
@@ -23,41 +23,41 @@ Switchboard::Switchboard(size_t envs, size_t workers, int descriptor)
   for (size_t env = 0; env < envs; ++env) flag_offsets_.push_back(worker_of(env) * kCacheLine);
 }
 
-void Switchboard::summon(size_t index) {
+void WorkerSignals::summon(size_t index) {
   worker(index).command = true;
-  worker(index).bell.ring();
+  worker(index).notifier.notify();
 }
 
-void Switchboard::cancel(size_t index) {
+void WorkerSignals::cancel(size_t index) {
   for (size_t env = first_env(index); env < first_env(index + 1); ++env) requested(env) = false;
 }
 
-void Switchboard::clear(size_t index) {
+void WorkerSignals::clear(size_t index) {
   cancel(index);
   worker(index).env = -1;
   worker(index).command = false;
   worker(index).failed = false;
 }
 
-void Switchboard::enter(size_t index, int64_t env) {
+void WorkerSignals::enter(size_t index, int64_t env) {
   Worker& self = worker(index);
   self.calls.store(self.calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   self.env.store(env, std::memory_order_release);
 }
 
-bool Switchboard::any_requested() const {
+bool WorkerSignals::any_requested() const {
   for (size_t env = 0; env < envs_; ++env) {
     if (requested(env)) return true;
   }
   return false;
 }
 
-void Switchboard::serve(size_t index, const std::function<void(size_t)>& step) {
+void WorkerSignals::serve(size_t index, const std::function<void(size_t)>& step) {
   Worker& self = worker(index);
   Waiter waiter(kWorkerPatience);
   const size_t begin = first_env(index), end = first_env(index + 1);
   while (true) {
-    const uint32_t seen = self.bell.rings();
+    const uint32_t seen = self.notifier.count();
     bool stepped = false;
     for (size_t env = begin; env < end; ++env) {
       if (!requested(env)) continue;
@@ -65,21 +65,21 @@ void Switchboard::serve(size_t index, const std::function<void(size_t)>& step) {
       step(env);
       requested(env) = false;
       stepped = true;
-      if (caller().eager) caller().bell.ring();
+      if (caller().eager) caller().notifier.notify();
     }
     enter(index, -1);
-    if (stepped && !any_requested()) caller().bell.ring();
+    if (stepped && !any_requested()) caller().notifier.notify();
     if (self.command.exchange(false)) return;
     // The env's own threads may need the interpreter meanwhile.
     Released released;
-    waiter.wait(self.bell, seen, kLongSleep);
+    waiter.wait(self.notifier, seen, kLongSleep);
   }
 }
 
-void Switchboard::report_failure(size_t index) {
+void WorkerSignals::report_failure(size_t index) {
   Worker& self = worker(index);
   self.failed = true;
-  caller().bell.ring();
+  caller().notifier.notify();
 }
 
 SharedRows::SharedRows(const PoolShape& shape, int descriptor)

@@ -11,15 +11,15 @@
 namespace rlcore {
 
 // The signals. They exist before the envs do, so that a crash in a constructor has an index too.
-class Switchboard {
+class WorkerSignals {
  public:
   struct Caller {
-    Bell bell;
+    Notifier notifier;
     // Ring after every env, not only once the whole pool has finished.
     std::atomic<bool> eager;
   };
   struct Worker {
-    Bell bell;
+    Notifier notifier;
     std::atomic<bool> command;  // a message waits on the worker's socket
     std::atomic<bool> failed;   // an env raised; the report waits on the socket
     // The env being called, or -1, and a count of calls that tells a long one from many short ones.
@@ -28,7 +28,7 @@ class Switchboard {
   };
 
   // Creates the memory, or joins it if a descriptor is given.
-  Switchboard(size_t envs, size_t workers, int descriptor = -1);
+  WorkerSignals(size_t envs, size_t workers, int descriptor = -1);
 
   int descriptor() const { return memory_.descriptor(); }
   size_t envs() const { return envs_; }

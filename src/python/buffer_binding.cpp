@@ -73,7 +73,7 @@ const ReplayLeaves& replay_leaves() {
 }  // namespace
 
 // Transitions from Python, checked, and alive as long as this is.
-struct BufferPort::CheckedRows {
+struct BufferBinding::CheckedRows {
   Transitions view() const {
     return {.obs = obs.columns,
             .action = action.columns,
@@ -95,10 +95,10 @@ struct BufferPort::CheckedRows {
 };
 
 // New arrays by name, with `rows` as their leading shape, or [rows, width] given a width.
-class BufferPort::Output {
+class BufferBinding::Output {
  public:
-  Output(const BufferPort& port, size_t rows, py::handle given = py::none())
-      : port_(port), rows_(static_cast<int64_t>(rows)), given_(given) {}
+  Output(const BufferBinding& binding, size_t rows, py::handle given = py::none())
+      : binding_(binding), rows_(static_cast<int64_t>(rows)), given_(given) {}
 
   template <class T>
   T* array(const char* name, const Leaf& leaf, size_t width = 0) {
@@ -142,20 +142,20 @@ class BufferPort::Output {
   }
 
   py::handle key(const char* name) const {
-    py::object& cached = port_.names_[name];
+    py::object& cached = binding_.names_[name];
     if (!cached) cached = intern(name);
     return cached;
   }
 
-  const BufferPort& port_;
+  const BufferBinding& binding_;
   int64_t rows_;
   py::handle given_;
   size_t taken_ = 0;
   std::deque<std::vector<Column>> columns_;
 };
 
-BufferPort::BufferPort(Buffer& buffer, Layout obs, Layout next_obs, Layout action, Layout fields,
-                       Layout state, py::handle initial_state)
+BufferBinding::BufferBinding(Buffer& buffer, Layout obs, Layout next_obs, Layout action,
+                             Layout fields, Layout state, py::handle initial_state)
     : buffer_(buffer),
       obs_(std::move(obs)),
       next_obs_(std::move(next_obs)),
@@ -174,8 +174,8 @@ BufferPort::BufferPort(Buffer& buffer, Layout obs, Layout next_obs, Layout actio
   std::iota(all_.begin(), all_.end(), 0);
 }
 
-HeldColumns BufferPort::extras(const py::dict& rows, const py::dict& constants, py::handle state,
-                               size_t count) const {
+HeldColumns BufferBinding::extras(const py::dict& rows, const py::dict& constants, py::handle state,
+                                  size_t count) const {
   HeldColumns held;
   for (size_t c = 0; c < fields_.leaves().size(); ++c) {
     const Leaf& leaf = fields_.leaves()[c];
@@ -197,9 +197,9 @@ HeldColumns BufferPort::extras(const py::dict& rows, const py::dict& constants, 
   return held;
 }
 
-BufferPort::CheckedRows BufferPort::check(const py::tuple& steps, const py::dict& rows,
-                                          const py::dict& constants, py::handle state,
-                                          py::handle priorities, size_t count) const {
+BufferBinding::CheckedRows BufferBinding::check(const py::tuple& steps, const py::dict& rows,
+                                                const py::dict& constants, py::handle state,
+                                                py::handle priorities, size_t count) const {
   const ScalarLeaves& scalars = scalar_leaves();
   const auto length = static_cast<int64_t>(count);
   try {
@@ -219,9 +219,9 @@ BufferPort::CheckedRows BufferPort::check(const py::tuple& steps, const py::dict
   }
 }
 
-void BufferPort::add(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
-                     py::handle state, py::handle priorities, py::handle chosen, py::handle cut,
-                     py::handle lost, py::handle after) {
+void BufferBinding::add(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
+                        py::handle state, py::handle priorities, py::handle chosen, py::handle cut,
+                        py::handle lost, py::handle after) {
   if (!after.is_none() && share_memory(steps[0], after) && share_memory(steps[5], after)) {
     throw py::value_error(
         "obs shares memory with the step that followed it, as when step(out=) has written over "
@@ -245,13 +245,13 @@ void BufferPort::add(const py::tuple& steps, const py::dict& rows, const py::dic
   buffer_.add(kept_ids, kept_rows, checked.view(), truncated);
 }
 
-void BufferPort::add_episodes(const py::tuple& steps, const py::dict& rows,
-                              const py::dict& constants, py::handle state, py::handle priorities,
-                              size_t count) {
+void BufferBinding::add_episodes(const py::tuple& steps, const py::dict& rows,
+                                 const py::dict& constants, py::handle state, py::handle priorities,
+                                 size_t count) {
   buffer_.add_episodes(count, check(steps, rows, constants, state, priorities, count).view());
 }
 
-SampleRows BufferPort::allocate(Output& output) const {
+SampleRows BufferBinding::allocate(Output& output) const {
   const BufferShape& shape = buffer_.shape();
   const ReplayLeaves& leaves = replay_leaves();
   const size_t width = shape.sequences ? shape.burn_in + shape.length : 0;
@@ -274,13 +274,13 @@ SampleRows BufferPort::allocate(Output& output) const {
   return rows;
 }
 
-py::dict BufferPort::sample(size_t count, size_t recent, double beta, py::handle out) {
+py::dict BufferBinding::sample(size_t count, size_t recent, double beta, py::handle out) {
   Output output(*this, count, out);
   buffer_.sample(count, recent, beta, allocate(output));
   return output.arrays;
 }
 
-std::pair<py::dict, size_t> BufferPort::read(py::handle keys) {
+std::pair<py::dict, size_t> BufferBinding::read(py::handle keys) {
   const size_t count = py::len(keys);
   const py::object array = replay_leaves().keys.checked(keys, static_cast<int64_t>(count));
   Output output(*this, count);
@@ -288,7 +288,7 @@ std::pair<py::dict, size_t> BufferPort::read(py::handle keys) {
   return {output.arrays, found};
 }
 
-py::object BufferPort::read_chain(Serial start, size_t steps) {
+py::object BufferBinding::read_chain(Serial start, size_t steps) {
   if (steps == 0 || steps > buffer_.shape().slots()) return py::none();
   Output output(*this, steps);
   bool terminated = false;
@@ -302,7 +302,7 @@ py::object BufferPort::read_chain(Serial start, size_t steps) {
   return py::make_tuple(output.arrays, terminated);
 }
 
-py::dict BufferPort::read_steps(py::handle steps) {
+py::dict BufferBinding::read_steps(py::handle steps) {
   const size_t count = py::len(steps);
   const py::object array = replay_leaves().keys.checked(steps, static_cast<int64_t>(count));
   Output output(*this, count);
@@ -317,7 +317,7 @@ py::dict BufferPort::read_steps(py::handle steps) {
   return output.arrays;
 }
 
-void BufferPort::update_priorities(py::handle keys, py::handle priorities) {
+void BufferBinding::update_priorities(py::handle keys, py::handle priorities) {
   const size_t count = py::len(keys);
   const py::object key_array = replay_leaves().keys.checked(keys, static_cast<int64_t>(count));
   const py::object priority_array =

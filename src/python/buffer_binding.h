@@ -8,11 +8,11 @@
 namespace rlcore {
 
 // Checks what goes into a Buffer, and allocates what comes out.
-class BufferPort {
+class BufferBinding {
  public:
   // `fields` is a flat dict, and `state` a nest; `initial_state` is one value of it.
-  BufferPort(Buffer& buffer, Layout obs, Layout next_obs, Layout action, Layout fields,
-             Layout state, py::handle initial_state);
+  BufferBinding(Buffer& buffer, Layout obs, Layout next_obs, Layout action, Layout fields,
+                Layout state, py::handle initial_state);
 
   Buffer& buffer() const { return buffer_; }
 

@@ -13,8 +13,8 @@ py::object make_env_error(size_t env, const std::string& what) {
   throw py::error_already_set();
 }
 
-template <class Body>
-void blaming(size_t env, const char* method, Body body) {
+template <class NetworkSpec>
+void blaming(size_t env, const char* method, NetworkSpec body) {
   try {
     body();
   } catch (const BadValue& error) {

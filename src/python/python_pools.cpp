@@ -3,8 +3,8 @@
 namespace rlcore {
 namespace {
 
-template <class Body>
-void blaming_row(Body body) {
+template <class NetworkSpec>
+void blaming_row(NetworkSpec body) {
   try {
     body();
   } catch (const BadValue& error) {
@@ -21,7 +21,7 @@ InProcessPool::InProcessPool(const py::list& envs, std::shared_ptr<StepFormat> f
 
 void InProcessPool::reset(size_t env, const py::dict& arguments) {
   if (!runner_.has(env)) throw py::index_error("no such env");
-  runner_.reset(env, arguments, board());
+  runner_.reset(env, arguments, outputs());
 }
 
 void InProcessPool::run(Ids ids, Columns actions, const Results& out) {
@@ -37,8 +37,8 @@ void BatchedPool::write(const Layout& layout, py::handle value, Columns to) cons
 
 void BatchedPool::show(py::handle obs, py::handle info) {
   blaming_row([&] {
-    write(format_->obs(), obs, board().obs());
-    write(format_->info(), info, board().info());
+    write(format_->obs(), obs, outputs().obs());
+    write(format_->info(), info, outputs().info());
   });
 }
 

@@ -27,7 +27,7 @@ class BatchedPool : public Pool {
   BatchedPool(py::object step, std::shared_ptr<StepFormat> format);
 
   bool steps_subsets() const override { return false; }
-  // Puts every env's obs and info on the board.
+  // Puts every env's obs and info in the outputs.
   void show(py::handle obs, py::handle info);
 
  private:

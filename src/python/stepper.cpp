@@ -40,9 +40,9 @@ py::object Stepper::step(py::handle actions, py::handle chosen, py::handle out) 
     if (!pool_->writes_every_final()) results.complete(ids);
   } else {
     scatter_rows(actions_.columns(), held.columns, ids);
-    pool_->step(ids, actions_.columns(), pool_->board());
-    pool_->board().complete(ids);
-    gather_rows(columns, pool_->board().all(), ids);
+    pool_->step(ids, actions_.columns(), pool_->outputs());
+    pool_->outputs().complete(ids);
+    gather_rows(columns, pool_->outputs().all(), ids);
   }
   note_resets(step, ids);
   return step;
@@ -60,7 +60,7 @@ void Stepper::send(py::handle actions, py::handle chosen) {
 py::object Stepper::receive(size_t count, double timeout) {
   const Pool::Use use(*pool_);
   const std::vector<int64_t> ids = pool_->receive(count, timeout);
-  py::object step = format_->gather(pool_->board(), ids);
+  py::object step = format_->gather(pool_->outputs(), ids);
   note_resets(step, ids);
   return step;
 }
@@ -75,7 +75,7 @@ py::object Stepper::reset(py::handle chosen, py::handle reset_backend) {
     just_reset_count_ += !just_reset_[env];
     just_reset_[env] = true;
   }
-  return format_->gather(pool_->board(), ids);
+  return format_->gather(pool_->outputs(), ids);
 }
 
 }  // namespace rlcore

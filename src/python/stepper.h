@@ -19,7 +19,7 @@ class Stepper {
   py::object step(py::handle actions, py::handle ids, py::handle out);
   void send(py::handle actions, py::handle ids);
   py::object receive(size_t count, double timeout);
-  // `reset_backend` resets those envs, and puts their obs and info on the board.
+  // `reset_backend` resets those envs, and puts their obs and info in the outputs.
   py::object reset(py::handle ids, py::handle reset_backend);
 
  private:

@@ -152,7 +152,7 @@ def test_acting(kind, env, settings, explore, count, both_ways):
         with envs, rlcore.Collector(policy, envs, explore=explore) as collector:
             return [dict(collector.rollout(12).items()) for _ in range(2)]
 
-    torch.testing.assert_close(*both_ways(rollouts, _core, "NativePolicy"), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(*both_ways(rollouts, _core, "CapturedPolicy"), rtol=1e-3, atol=1e-3)
 
 
 def test_fused_collection_gives_the_bits_of_the_step_by_step_loop_on_any_threads(make):
@@ -340,7 +340,7 @@ def test_a_buffers_fields_and_states_are_filled_without_python(both_ways):
             )
         return dict(buffer.sample(50).items())
 
-    torch.testing.assert_close(*both_ways(stored, _core, "NativePolicy"))
+    torch.testing.assert_close(*both_ways(stored, _core, "CapturedPolicy"))
 
 
 def test_a_policy_whose_rows_depend_on_each_other_acts_as_it_would_eagerly(make, both_ways):

@@ -229,15 +229,15 @@ TEST(threads_that_run_their_own_envs_share_nothing) {
         {}};
     const Program program({{{region}, size_t{1} << 30}}, memory.bytes);
     Noise noise{0, {}};
-    ProgramActor::Wiring wiring;
+    ProgramPolicy::Wiring wiring;
     wiring.slots = memory.slots, wiring.seen = {{obs, 0}};
     wiring.action = {memory.slots[action], sizeof(int64_t)};
     wiring.accepts = [](const std::byte*, size_t) { return true; };
     wiring.noise = &noise, wiring.draws = {memory.slots[draws], 3 * sizeof(float)};
-    ProgramActor actor(program, wiring, kEnvs);
-    Tape tape(pool.shape(), actor.recorded(), 0);
+    ProgramPolicy actor(program, wiring, kEnvs);
+    RolloutStorage rollout(pool.shape(), actor.recorded(), 0);
     CHECK(collector.run(actor, {.steps_per_env = 200, .episodes = std::vector(kEnvs, kUnlimited)},
-                        &tape) == 200 * kEnvs);
-    return std::vector(tape.next_obs()[0].data, tape.next_obs()[0].row(tape.rows()));
+                        &rollout) == 200 * kEnvs);
+    return std::vector(rollout.next_obs()[0].data, rollout.next_obs()[0].row(rollout.rows()));
   });
 }

@@ -30,10 +30,10 @@ TEST(threads_change_no_byte_of_any_env) {
         pool->reset(pool->all(), options);
         pool->finish_reset(pool->all());
         for (int step = 0; step < 12; ++step)
-          pool->step(pool->all(), actions.columns(), pool->board());
+          pool->step(pool->all(), actions.columns(), pool->outputs());
       }
-      for (size_t c = 0; c < alone.board().all().size(); ++c) {
-        const Column left = alone.board().all()[c], right = shared.board().all()[c];
+      for (size_t c = 0; c < alone.outputs().all().size(); ++c) {
+        const Column left = alone.outputs().all()[c], right = shared.outputs().all()[c];
         CHECK(std::memcmp(left.data, right.data, envs * left.row_bytes) == 0);
       }
     }
@@ -42,7 +42,7 @@ TEST(threads_change_no_byte_of_any_env) {
 
 TEST(workers_answer_every_request_with_its_own_result) {
   const PoolShape shape{7, {8}, {}, {8}};
-  const auto signals = std::make_shared<Switchboard>(7, 3);
+  const auto signals = std::make_shared<WorkerSignals>(7, 3);
   ProcessPool pool(shape, signals, [](auto, bool) { return std::vector<size_t>(); }, false);
   const SharedRows rows(shape, pool.rows_descriptor());
   std::vector<std::jthread> workers;
@@ -57,14 +57,14 @@ TEST(workers_answer_every_request_with_its_own_result) {
   for (int64_t round = 0; round < 3000; ++round) {
     for (int64_t env : pool.all()) actions.columns()[0].as<int64_t>()[env] = 7 * round + env;
     if (round % 2) {
-      pool.step(pool.all(), actions.columns(), pool.board());
+      pool.step(pool.all(), actions.columns(), pool.outputs());
     } else {
       pool.send(pool.all(), actions.columns());
       CHECK(pool.receive(3, kForever).size() == 3);
       CHECK(pool.receive(7, kForever).size() == 4);
     }
     for (int64_t env : pool.all())
-      CHECK(pool.board().obs()[0].as<int64_t>()[env] == 7 * round + env);
+      CHECK(pool.outputs().obs()[0].as<int64_t>()[env] == 7 * round + env);
   }
   for (size_t worker = 0; worker < 3; ++worker) signals->summon(worker);
 }

@@ -9,7 +9,7 @@ import torch
 
 import rlcore
 from rlcore.distributed import gather, local
-from rlcore.distributed.weights import Board, pack, unpack
+from rlcore.distributed.weights import SharedWeights, pack, unpack
 from tests.distributed.checks import Watch, envs_with_sound_steps
 from tests.learners.test_recurrent import QUICK as R2D2_QUICK
 from tests.processes import held_resources
@@ -260,17 +260,17 @@ def test_what_actors_cannot_do_is_refused(options, message):
 
 def test_a_reader_never_sees_half_of_two_versions(make):
     policy = rlcore.DQN(make("CartPole-v1").spec).policy.requires_grad_(False)
-    board = Board.for_policy(policy)
+    shared = SharedWeights.for_policy(policy)
     weights = pack(policy, 0)
     if not (writer := os.fork()):
         while True:
             weights = weights._replace(version=weights.version + 1)
             weights.data[:] = weights.version % 256
-            board.post(weights)
+            shared.post(weights)
             time.sleep(0)
     try:
         for _ in range(500):
-            while (news := board.news()) is None:
+            while (news := shared.news()) is None:
                 pass
             assert (news.data == news.version % 256).all()
     finally:
@@ -278,8 +278,8 @@ def test_a_reader_never_sees_half_of_two_versions(make):
         os.waitpid(writer, 0)
 
     other = rlcore.DQN(policy.spec).policy
-    assert board.post(pack(policy, 7)), "a killed process still holds the lock"
-    unpack(Board(os.dup(board.descriptor)).news(), other)
+    assert shared.post(pack(policy, 7)), "a killed process still holds the lock"
+    unpack(SharedWeights(os.dup(shared.descriptor)).news(), other)
     torch.testing.assert_close(list(other.parameters()), list(policy.parameters()), rtol=0, atol=0)
 
 

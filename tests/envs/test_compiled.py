@@ -80,8 +80,10 @@ def test_threads_and_fused_collection_change_no_step(orchard, make, monkeypatch)
         envs = make(orchard, 1000, seed=0, workers=workers)
         return vars(rlcore.Collector(PPO(envs.spec, seed=0).policy, envs).rollout(5))
 
-    made, original = [], _core.NativePolicy
-    monkeypatch.setattr(_core, "NativePolicy", lambda *a, **k: made.append(1) or original(*a, **k))
+    made, original = [], _core.CapturedPolicy
+    monkeypatch.setattr(
+        _core, "CapturedPolicy", lambda *a, **k: made.append(1) or original(*a, **k)
+    )
     fused = rollout(0)
     monkeypatch.setenv("RLCORE_KERNELS", "off")
     torch.testing.assert_close(fused, rollout(3))

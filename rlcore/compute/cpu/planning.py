@@ -15,7 +15,7 @@ from rlcore.compute.tracing import Ref, Trace
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExecutionPlan:
     program: _core.Program
     """Its outputs are those asked for, and then the flag of each of the trace's branches."""
     callbacks: tuple[str, ...]
@@ -31,7 +31,7 @@ def plan(
     *,
     bf16: bool = False,
     acting: bool = False,
-) -> Plan:
+) -> ExecutionPlan:
     """Each input comes with the axes that make up its rows, if any. Raises UnsupportedError."""
     lowering = Lowering()
     memories = [lowering.input(ref) for ref, _ in inputs]
@@ -76,7 +76,7 @@ def plan(
         memories, results, tiler.home
     )
     names = (lowering.callbacks[node] for node in callbacks if not node.needed)
-    return Plan(program, tuple(dict.fromkeys(names)), row_wise)
+    return ExecutionPlan(program, tuple(dict.fromkeys(names)), row_wise)
 
 
 def _tiled(

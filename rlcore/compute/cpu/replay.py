@@ -17,7 +17,7 @@ from rlcore.compute.cpu.graph import UnsupportedError
 from rlcore.compute.cpu.planning import plan
 from rlcore.compute.cpu.rules.registry import DTYPES
 from rlcore.compute.devices import to_tensors
-from rlcore.compute.traced_call import Attempt
+from rlcore.compute.traced_call import TracedCall
 from rlcore.compute.tracing import Ref, refs_in
 from rlcore.data.nest import Nest, leaves, map_leaves
 
@@ -30,36 +30,36 @@ _CPU = torch.device("cpu")
 class Program:
     """A planned trace, and what has to be done in Python around each run of it."""
 
-    def __init__(self, attempt: Attempt, rows: Rows, bf16: bool, acting: bool) -> None:
-        trace = attempt.recorder.trace
+    def __init__(self, call: TracedCall, rows: Rows, bf16: bool, acting: bool) -> None:
+        trace = call.recorder.trace
         inputs = [
             (ref, axes)
-            for part, axes in zip(attempt.inputs, rows, strict=True)
+            for part, axes in zip(call.inputs, rows, strict=True)
             for ref in refs_in(part)
         ]
-        planned = plan(trace, inputs, refs_in(attempt.outputs), bf16=bf16, acting=acting)
-        self.native, self.callbacks = planned.program, planned.callbacks
-        self.row_wise, self.outputs = planned.row_wise, attempt.outputs
+        planned = plan(trace, inputs, refs_in(call.outputs), bf16=bf16, acting=acting)
+        self.executable, self.callbacks = planned.program, planned.callbacks
+        self.row_wise, self.outputs = planned.row_wise, call.outputs
         self.branches = [taken for _, _, taken in trace.branches]
-        self._nested = _nester(attempt.outputs)
-        self._rates = [(group, rate.numpy()) for group, rate in attempt.watcher.rates]
-        self.gradients = attempt.gradients
+        self._nested = _nester(call.outputs)
+        self._rates = [(group, rate.numpy()) for group, rate in call.watcher.rates]
+        self.gradients = call.gradients
         self._generators = trace.generators
         written = {
             storage.tensor.untyped_storage()._cdata
             for storage in trace.externals
             if storage.written and storage.tensor is not None
         }
-        self._written = [
-            x for x in attempt.watcher.tensors if x.untyped_storage()._cdata in written
-        ]
+        self._written = [x for x in call.watcher.tensors if x.untyped_storage()._cdata in written]
         self._written_inputs = [at for at, (ref, _) in enumerate(inputs) if ref.storage.written]
 
     def run(self, arrays: list[NDArray[Any]], repeats: int | None = None) -> Nest:
         """The outputs; or None, with nothing changed, if Python would have branched otherwise."""
         for group, rate in self._rates:
             rate[()] = group["lr"]
-        results = self._run_on_trust(arrays) if self.branches else self.native.run(arrays, repeats)
+        results = (
+            self._run_on_trust(arrays) if self.branches else self.executable.run(arrays, repeats)
+        )
         if results is None:
             return None
         for tensor, gradient in self.gradients:
@@ -76,7 +76,7 @@ class Program:
         states = [generator.get_state() for generator in generators]
         # Past a branch that it should not have taken, anything may go wrong.
         with contextlib.suppress(IndexError, RuntimeError):
-            results = self.native.run(arrays, None)
+            results = self.executable.run(arrays, None)
             if list(map(bool, results[-len(self.branches) :])) == self.branches:
                 return results
         for array, values in zip(changed, before, strict=True):
@@ -181,18 +181,18 @@ class OnCpu(Captured[Program]):
                 allowed = False
         if self.is_collective:
             allowed = not ranks.anywhere(not allowed)[0]
-        entry = attempt = None
+        entry = call = None
         credit = self._credit
         if allowed:
             form = (signature := _core.Signature(plain)), (rows, bf16)
             compile = functools.partial(self._compile, rows, bf16)
             with self.modes():
                 tensors = to_tensors(plain, _CPU)
-            entry, attempt = self.trace(owner, tensors, form, _CPU, compile)
+            entry, call = self.trace(owner, tensors, form, _CPU, compile)
         if trace:
             self.count(entry)
-        if attempt is not None:
-            return attempt.result
+        if call is not None:
+            return call.result
         try:
             result = entry and entry.replay and entry.replay.run(signature.match(plain) or [])
             return self.eagerly(owner, inputs, bf16) if result is None else result
@@ -201,11 +201,11 @@ class OnCpu(Captured[Program]):
             self._credit = credit
             raise
 
-    def _compile(self, rows: Rows, bf16: bool, attempt: Attempt) -> Program | str:
-        if attempt.recorder.trace.branches and ranks.count() > 1:
+    def _compile(self, rows: Rows, bf16: bool, call: TracedCall) -> Program | str:
+        if call.recorder.trace.branches and ranks.count() > 1:
             return "branches on a tensor's value, in a run with several ranks"
         try:
-            return Program(attempt, rows, bf16, self.options.get("acting", False))
+            return Program(call, rows, bf16, self.options.get("acting", False))
         except UnsupportedError as error:
             return f"has {error}"
         except Exception as error:

@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlcore.compute.traced_call import drawing_from
 from rlcore.compute import randomness, ranks
 from rlcore.compute.captured import Captured
 from rlcore.compute.cuda.runtime import Runtime
 from rlcore.compute.cuda.staging import Staging, staging_for
-from rlcore.compute.traced_call import Attempt
+from rlcore.compute.traced_call import TracedCall, drawing_from
 from rlcore.data.nest import Nest, leaves, map_leaves
 
 
@@ -23,21 +22,21 @@ class Graph:
     callbacks = ()
 
     def __init__(
-        self, cuda: Runtime, function: Callable[..., Nest], inputs: Nest, attempt: Attempt
+        self, cuda: Runtime, function: Callable[..., Nest], inputs: Nest, call: TracedCall
     ) -> None:
-        self.draws = [draw for draw, _ in attempt.draws]
-        self._is_random = any(each.ordered for each in attempt.recorder.trace.operations)
-        given, drawn = map_leaves(_cloned, (inputs, tuple(tensor for _, tensor in attempt.draws)))
+        self.draws = [draw for draw, _ in call.draws]
+        self._is_random = any(each.ordered for each in call.recorder.trace.operations)
+        given, drawn = map_leaves(_cloned, (inputs, tuple(tensor for _, tensor in call.draws)))
         self._inputs = [tensor for tensor in leaves((given, drawn)) if tensor is not None]
 
-        def call() -> Nest:
+        def replayed() -> Nest:
             with drawing_from(drawn):
                 return function(*given)
 
         try:
-            self._replay, self._outputs = cuda.capture(call)
+            self._replay, self._outputs = cuda.capture(replayed)
         finally:
-            attempt.undo()
+            call.undo()
 
     def run(self, inputs: Nest) -> Nest:
         """`inputs` is the function's, and then what `draws` gave."""
@@ -50,7 +49,7 @@ class Graph:
             if alike:
                 torch._foreach_copy_([to for to, _ in alike], [given for _, given in alike])
         # A graph takes its seed and offset from the global generator as it is launched.
-        with randomness.Loan() if self._is_random else contextlib.nullcontext():
+        with randomness.BorrowedGenerators() if self._is_random else contextlib.nullcontext():
             self._replay()
         return map_leaves(_cloned, self._outputs)
 
@@ -90,20 +89,20 @@ class OnCuda(Captured[Graph]):
         if missing and self.may_trace:
             inputs = map_leaves(_cloned, staging.upload(inputs))
             compile = functools.partial(self._compile, staging.cuda, owner, inputs)
-            entry, attempt = self.trace(owner, inputs, form, staging.cuda.device, compile)
-            if attempt is not None:
+            entry, call = self.trace(owner, inputs, form, staging.cuda.device, compile)
+            if call is not None:
                 self.count(entry)
-                return attempt.result
+                return call.result
         self.count(entry)
         if entry is None or entry.replay is None:
             return self.in_torch(owner, staging.upload(inputs))
         drawn = tuple(draw() for draw in entry.replay.draws)
         return entry.replay.run(staging.upload((inputs, drawn)))
 
-    def _compile(self, cuda: Runtime, owner: object, inputs: Nest, attempt: Attempt) -> Graph | str:
-        if attempt.watcher.gradients:
+    def _compile(self, cuda: Runtime, owner: object, inputs: Nest, call: TracedCall) -> Graph | str:
+        if call.watcher.gradients:
             return "uses the parameters' `grad`, which a GPU's graph cannot keep"
-        return Graph(cuda, functools.partial(self.function, owner), inputs, attempt)
+        return Graph(cuda, functools.partial(self.function, owner), inputs, call)
 
 
 def _cloned(leaf: Any) -> Any:
