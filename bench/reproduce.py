@@ -13,7 +13,8 @@ from pathlib import Path
 import rlcore
 from bench.doorkey_expert import demonstrations
 from rlcore import tasks
-from rlcore.envs.making import make_for_training
+from rlcore.envs.config import PoolConfig
+from rlcore.envs.making import pool_with_masks
 from tests import isolation
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -28,7 +29,7 @@ def online(learner, env, **settings):
         run = rlcore.train(learner, env, seed=seed, quiet=True, **settings)
         if len(run.evaluation.returns) == 100:
             return run, run.score
-        with make_for_training(env, 10) as envs:
+        with pool_with_masks(PoolConfig.of(env, 10)) as envs:
             return run, rlcore.evaluate(run.policy, envs, 100, seed=1000 + seed).mean
 
     return row

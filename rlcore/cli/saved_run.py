@@ -17,6 +17,7 @@ from rlcore.configs import CONFIGS
 from rlcore.envs import Pool
 from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
 from rlcore.envs.record import EnvRecord, set_again
+from rlcore.envs.resolving import resolve_env
 from rlcore.training.pools import open_pool
 from rlcore.training.record import NET, RunRecord
 
@@ -99,7 +100,7 @@ class EpisodeFlags(SavedRun):
         record = stock_record(self.run_dir)
         saved, env, options = record.env, self.source(record), self.make_options()
         count = (saved and saved.num_envs) or min(most, PYTHON_EVAL_ENVS)
-        pool = open_pool(stack, env, count, options, saved, record.seed)
+        pool = open_pool(stack, resolve_env(env), count, options, saved, record.seed)
         policy = rlcore.load(self.run_dir)
         policy.spec.require_same_spaces(pool.spec, "the env")
         if saved:

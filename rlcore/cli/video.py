@@ -48,9 +48,8 @@ def film(policy: Any, like: Pool, path: Path, seed: int, max_length: int) -> Non
 
 
 def _drawing(like: Pool, seed: int) -> Pool:
-    plan = like.plan
-    assert plan is not None
-    first = plan.factories[0]
+    config = like.config
+    first = config.factories[0]
     if like.native and not isinstance(first.source, gymnasium.envs.registration.EnvSpec):
         raise ValueError(f"{like.name} is written in C++, and draws nothing")
     factory = dataclasses.replace(
@@ -58,13 +57,14 @@ def _drawing(like: Pool, seed: int) -> Pool:
         kwargs=first.kwargs | {"render_mode": "rgb_array"},
         wrappers=(*first.wrappers, _KeepsLastFrame),
     )
-    attributes = {place: value for place, value in plan.attributes.items() if place[0] == 0}
+    attributes = {place: value for place, value in config.attributes.items() if place[0] == 0}
     unsupervised: dict[str, Any] = {
         "workers": 0,
         "native": None,
         "step_timeout": None,
         "restarts": 0,
     }
-    return dataclasses.replace(
-        plan, factories=[factory], attributes=attributes, **unsupervised
-    ).build(seed)
+    drawing = dataclasses.replace(
+        config, factories=[factory], attributes=attributes, **unsupervised
+    )
+    return Pool(drawing, seed)

@@ -80,7 +80,7 @@ class Collector:
                     f"buffer has {min(buffer.spec.num_envs, len(streams))} streams to write to, "
                     f"expected one for each of {envs.num_envs} envs"
                 )
-        backend, stepper = envs._parts()
+        backend, stepper = envs.backend, envs.stepper
         self._subsets = backend.core.steps_subsets
         self._wait_num = (
             0 if wait_num is None else checks.integer("wait_num", wait_num, 1, envs.num_envs)
@@ -94,7 +94,7 @@ class Collector:
         self.stats: Stats | None = None
         """Those of the last call, whichever method it was."""
         self._explore, self._overlap = explore, overlap
-        self._seed = envs._seed if seed is None else seed
+        self._seed = envs.first_seed if seed is None else seed
         self._stores = buffer is not None and bool(buffer.fields or buffer.sequences)
         self._successor_fields = _successor_fields(envs, buffer)
         self._random_policy = RandomPolicy(envs.spec, seeding.derive(self._seed, "random actions"))
@@ -111,7 +111,7 @@ class Collector:
         )
         self._sound, self._failed = False, False
         self._next_extra_episode = 0
-        envs._collectors.add(self)
+        envs.collectors.add(self)
 
     @property
     def policy(self) -> PolicyLike:
@@ -232,7 +232,7 @@ class Collector:
             core.drain()
         step, returns, lengths = core.snapshot()
         return {
-            "envs": None if self._failed else self.envs._parts()[0].snapshot(),
+            "envs": None if self._failed else self.envs.backend.snapshot(),
             "attributes": [[*place, value] for place, value in self.envs.attributes.items()],
             "step": {name: getattr(step, name) for name in _STEP_FIELDS},
             "returns": returns,
@@ -248,12 +248,13 @@ class Collector:
         Other envs are reset with `seed`, and their open episodes are truncated.
         """
         core = self._loop()
-        for index, name, value in state["attributes"]:
-            self.envs.set_attr(name, value, [index])
+        self.envs.set_attributes(
+            {(index, name): value for index, name, value in state["attributes"]}
+        )
         self._random_policy.noise = _core.Noise.from_state(state["noise"].tolist())
         self._next_extra_episode = state["next_extra_episode"]
         step = self.envs.reset(seed=seed)
-        exact = state["envs"] is not None and self.envs._parts()[0].restore(state["envs"])
+        exact = state["envs"] is not None and self.envs.backend.restore(state["envs"])
         if exact:
             step = dataclasses.replace(step, **map_leaves(np.array, state["step"]))
             core.resume(step, state["returns"].tolist(), state["lengths"].tolist())
@@ -267,7 +268,7 @@ class Collector:
     def close(self) -> None:
         """Give up the pool, which stays open, so that it can be evaluated on."""
         self._open = None
-        self.envs._collectors.discard(self)
+        self.envs.collectors.discard(self)
 
     def __enter__(self) -> Self:
         return self
@@ -300,7 +301,7 @@ class Collector:
         fields = {} if self.buffer is None else self.buffer.fields
         sequences = None if self.buffer is None else self.buffer.sequences
         layout = CollectorLayout(
-            self.envs.spec, self.envs._info, fields, sequences and sequences.state
+            self.envs.spec, self.envs.info_spaces, fields, sequences and sequences.state
         )
         return PolicyRunner(policy, layout, self._explore)
 
@@ -354,7 +355,7 @@ class Collector:
         )
         if clashes := extras.keys() & fields.keys():
             raise ValueError(f"the policy's extras use the name {clashes.pop()!r}, which is taken")
-        for key in self.envs._info:
+        for key in self.envs.info_spaces:
             fields = {key: info[key], SUCCESSOR + key: final_info[key]} | fields
         if self._wait_num or self._overlap or "episodes" in limits:
             order = np.argsort(envs, kind="stable")
@@ -371,12 +372,12 @@ def _successor_fields(envs: Pool, buffer: ReplayBuffer | None) -> dict[str, tupl
     found = {}
     for position, (name, field) in enumerate(buffer.fields.items() if buffer is not None else ()):
         key = name.removeprefix(SUCCESSOR)
-        if key != name and (space := envs._info.get(key)) is not None:
+        if key != name and (space := envs.info_spaces.get(key)) is not None:
             if (field.shape, field.dtype) != (space.shape, space.dtype):
                 raise ValueError(
                     f"the field {name!r} is {field.dtype} of shape {field.shape}, "
                     f"expected {space.dtype} of shape {space.shape} as info[{key!r}] is"
                 )
             # Each key's column is followed by that of its presence.
-            found[name] = position, 2 * list(envs._info).index(key)
+            found[name] = position, 2 * list(envs.info_spaces).index(key)
     return found

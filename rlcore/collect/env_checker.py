@@ -1,6 +1,5 @@
 """Tries an env, and says what would go wrong in training on it."""
 
-import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Mapping
@@ -16,8 +15,10 @@ from rlcore.data.nest import Nest, leaves, take
 from rlcore.data.spec import Space, leaf_spaces
 from rlcore.data.step import Step
 from rlcore.envs.compiling import CompiledEnv
-from rlcore.envs.making import make, make_for_training, source_of
+from rlcore.envs.config import PoolConfig
+from rlcore.envs.making import make, pool_with_masks
 from rlcore.envs.pool import Pool
+from rlcore.envs.resolving import resolve_env
 from rlcore.errors import EnvError
 
 _REPLAYED_STEPS = 200
@@ -40,15 +41,15 @@ def check(
     env: Any, env_kwargs: Mapping[str, Any], *, steps: int, seconds: float, step_timeout: float
 ) -> Report:
     """Take up to `steps` random actions or `seconds`. A Python env runs in a worker."""
-    report, source = Report(), source_of(env)
+    report, source = Report(), resolve_env(env)
     apart: dict[str, Any] = (
         {}
-        if isinstance(source, CompiledEnv)
+        if any(isinstance(each, CompiledEnv) for each in source.sources)
         else {"native": False, "workers": 1, "step_timeout": step_timeout}
     )
     try:
-        with make_for_training(source, env_kwargs=env_kwargs, num_envs=1, **apart) as probe:
-            spec, masks_found = probe.spec, masks.KEY in probe._info
+        with pool_with_masks(PoolConfig.of(source, 1, env_kwargs=env_kwargs, **apart)) as probe:
+            spec, masks_found = probe.spec, masks.KEY in probe.info_spaces
         report.notes += [f"observations: {spec.observation_space}", f"actions: {spec.action_space}"]
         # Whether or not a mask has been found, since later steps may give one.
         if (
@@ -95,21 +96,11 @@ def _play(envs: Pool, report: Report, limit: int, deadline: float) -> None:
         enough = report.episodes >= _ENOUGH_EPISODES and report.steps >= _LEAST_STEPS
         if enough or report.steps >= limit or time.monotonic() > deadline:
             break
-    _judge_ends(report, _time_limit(envs), cut)
+    _judge_ends(report, envs.time_limit, cut)
     if not pays:
         report.notes.append("random actions never earned a reward, so learning may not start")
     if _alike(start, 0, start, 1):
         report.notes.append("two different seeds gave the same first observation")
-
-
-def _time_limit(envs: Pool) -> int | None:
-    assert envs._plan is not None
-    factory = envs._plan.factories[0]
-    if isinstance(factory.source, CompiledEnv):
-        return int(factory.kwargs.get("max_episode_steps", factory.source.type.time_limit))
-    with contextlib.suppress(AttributeError):
-        return int(envs.get_attr("_max_episode_steps", [0])[0])
-    return None
 
 
 def _judge_ends(report: Report, limit: int | None, cut: bool) -> None:

@@ -116,7 +116,7 @@ def evaluate_within(
                 return dataclasses.replace(Evaluation.of(parts), steps=steps)
             each, extra = divmod(count if surely_end else min(count, envs.num_envs), envs.num_envs)
             quotas, reported = each + (np.arange(envs.num_envs) < extra), collector.envs_report
-            if parts and (parts[-1].cut or envs.plan is None):
+            if parts and (parts[-1].cut or not envs.backend.core.steps_subsets):
                 collector.reset()
             part = _round(collector, quotas, max_length, lambda n, at=steps: progress(at + n))  # type: ignore[misc]
             parts, steps = [*parts, part], steps + part.steps
@@ -148,7 +148,7 @@ def _time_limit(envs: Pool) -> int | None:
 
 
 def _collector(policy: PolicyLike, envs: Pool, seed: int | None) -> Collector:
-    if isinstance(envs, Pool) and envs._collectors:
+    if isinstance(envs, Pool) and envs.collectors:
         raise Error(
             "a collector is using this pool, and evaluating would cut its episodes short; "
             "make another pool to evaluate on, or close the collector"

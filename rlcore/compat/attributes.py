@@ -16,8 +16,8 @@ class Attributes:
     def apply(self, ids: Sequence[int], function: Callable[..., Any], *args: Any) -> list[Any]:
         """One of `access`'s functions on each of these envs."""
         if len(set(ids)) < len(ids):
-            return [self._envs._apply([index], function, *args)[0] for index in ids]
-        return self._envs._apply(ids, function, *args)
+            return [self._envs.apply([index], function, *args)[0] for index in ids]
+        return self._envs.apply(ids, function, *args)
 
     def call(
         self, ids: Sequence[int], function: Callable[..., Any], name: str, *args: Any
@@ -33,14 +33,14 @@ class Attributes:
                 return self._envs.set_attr(name, value, distinct)
             except access.UnknownAttributeError:
                 pass
-        backend = self._envs._parts()[0]
+        backend = self._envs.backend
         backend.core.exclusively(lambda: backend.add_attr(distinct, name, value))
         self._created.add(name)
 
     def set_each(self, name: str, values: Sequence[Any]) -> None:
         """Give each env its own value."""
         # First on all, since the envs of an AsyncVectorEnv can gain an attribute only together.
-        if not self._envs._parts()[0].core.steps_subsets:
+        if not self._envs.backend.core.steps_subsets:
             self.set(range(len(values)), name, values[0])
         for index, value in enumerate(values):
             self.set([index], name, value)

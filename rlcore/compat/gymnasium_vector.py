@@ -82,7 +82,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
         waiting = np.flatnonzero(self._held)
         if len(waiting) and self.autoreset_mode is AutoresetMode.DISABLED:
             raise Error(f"env {waiting[0]} has ended; reset it with options={{'reset_mask': ...}}")
-        if len(waiting) and not self._envs._parts()[0].core.steps_subsets:
+        if len(waiting) and not self._envs.backend.core.steps_subsets:
             raise Error(
                 "a pool over a vector env cannot leave an ended env out of a step; "
                 "pass to_gymnasium autoreset_mode='SameStep' or 'Disabled'"

@@ -62,7 +62,7 @@ class SB3VecEnv(VecEnv):
         for info, cut in zip(infos, (step.truncated & ~step.terminated).tolist(), strict=True):
             info["TimeLimit.truncated"] = cut
         if step.first.any():
-            reset_infos, backend = self._per_env(step.info), self._envs._parts()[0]
+            reset_infos, backend = self._per_env(step.info), self._envs.backend
             for i in np.flatnonzero(step.first).tolist():
                 infos[i]["terminal_observation"] = take(step.final_obs, i)
                 total, length = backend.core.reported(i)

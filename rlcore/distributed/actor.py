@@ -18,7 +18,7 @@ from rlcore.data.batch import Rollout
 from rlcore.data.nest import Nest, map_leaves
 from rlcore.distributed.weights import Weights, unpack
 from rlcore.envs import Pool, Step, interpreter
-from rlcore.envs.making import Plan
+from rlcore.envs.config import PoolConfig
 from rlcore.errors import EnvError, Error
 from rlcore.learners import Learner
 from rlcore.nets.encoders import EncoderFactory
@@ -41,7 +41,7 @@ class ActorConfig:
     kind: type[Learner]
     config: Config
     net: EncoderFactory | None
-    plan: Plan
+    pool: PoolConfig
     actors: int
     replay: BufferSettings | None
     warm_up_tags: dict[str, Any]
@@ -56,14 +56,14 @@ class ActorConfig:
         buffer: ReplayBuffer | None = None,
         warm_up_tags: dict[str, Any] | None = None,
     ) -> "ActorConfig":
-        plan = envs.plan
-        if plan is None or plan.has_instances:
+        pool = envs.config
+        if pool.is_ready_made:
             raise ValueError("each actor builds its own envs, so env must be an id or a factory")
-        if plan.workers is None:
+        if pool.workers is None:
             # The actor is already a process of its own.
-            plan = dataclasses.replace(plan, workers=int(plan.supervised))
+            pool = dataclasses.replace(pool, workers=int(pool.supervised))
         replay = None if buffer is None else buffer._settings
-        return cls(type(learner), learner.config, net, plan, actors, replay, warm_up_tags or {})
+        return cls(type(learner), learner.config, net, pool, actors, replay, warm_up_tags or {})
 
     def streams(self, actor: int) -> range:
         return range(actor * self.config.num_envs, (actor + 1) * self.config.num_envs)
@@ -108,7 +108,7 @@ class Actor:
         torch.set_num_threads(1)
         _core.set_kernel_threads(1)
         interpreter.seed_globals(seed)
-        self._envs = job.plan.build(seed)
+        self._envs = Pool(job.pool, seed)
         self._policy = job.kind(self._envs.spec, job.config, net=job.net, seed=seed).policy
         streams = None if buffer is None else job.streams(index)
         self._collector = Collector(None, self._envs, buffer, streams=streams, seed=seed)

@@ -47,7 +47,7 @@ class RayActors:
     def start(self) -> None:
         if not ray.is_initialized():
             self._connect()
-        cores = max(self._config.plan.workers or 0, 1)
+        cores = max(self._config.pool.workers or 0, 1)
         if (needed := cores * self._config.actors) > (
             found := ray.cluster_resources().get("CPU", 0)
         ):

@@ -65,7 +65,7 @@ def compile(path: files.PathLike, *, flags: Sequence[str] = ()) -> CompiledEnv:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     command = [*compiler, *_FLAGS, f"-I{_INCLUDE_DIR}", str(source), *flags]
     # The macros tell of the compiler's version and of the CPU that -march=native found.
-    text = _run([*command, "-E"], path) + _run([*command, "-E", "-dM"], path)
+    text = _run([*command, "-E", "-dD"], path)
     built = _cache() / f"{hashlib.sha256(repr(command).encode() + text).hexdigest()}.built"
     # Only the linker knows which files those stand for, and so whether any has changed.
     links = any(flag.startswith(("-l", "-Wl,")) or os.path.isfile(flag) for flag in flags)

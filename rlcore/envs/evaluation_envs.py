@@ -22,10 +22,10 @@ class EvaluationEnvs:
     @classmethod
     def like(cls, envs: Pool, seed: int) -> Self | None:
         """None if `envs` was given ready-made envs. The caller closes the result."""
-        if envs.plan is None or envs.plan.has_instances:
+        if envs.config.is_ready_made:
             return None
-        plan, _ = envs.plan.in_miniature(NATIVE_EVAL_ENVS if envs.native else PYTHON_EVAL_ENVS)
-        more = cls(plan.build(seed))
+        config, _ = envs.config.in_miniature(NATIVE_EVAL_ENVS if envs.native else PYTHON_EVAL_ENVS)
+        more = cls(Pool(config, seed))
         more._followed, more._seed = envs, seed
         return more
 
@@ -34,21 +34,17 @@ class EvaluationEnvs:
         followed = self._followed
         if followed.revision == self._revision:
             return
-        if followed.plan is None:
-            self.unit = followed.num_envs
-        elif followed is self.pool:
-            self.unit = 1 if followed.plan.in_miniature(1)[1] == 1 else followed.num_envs
+        if followed is self.pool:
+            self.unit = 1 if followed.config.in_miniature(1)[1] == 1 else followed.num_envs
         else:
             size = NATIVE_EVAL_ENVS if followed.native else PYTHON_EVAL_ENVS
-            plan, self.unit = followed.plan.in_miniature(size)
-            present = self.pool.plan
-            assert present is not None
-            same_envs = list(map(id, plan.factories)) == list(map(id, present.factories))
-            if same_envs and present.attributes.keys() <= plan.attributes.keys():
-                plan.set_attributes(self.pool)
+            (wanted, self.unit), present = followed.config.in_miniature(size), self.pool.config
+            same_envs = list(map(id, wanted.factories)) == list(map(id, present.factories))
+            if same_envs and present.attributes.keys() <= wanted.attributes.keys():
+                self.pool.set_attributes(wanted.attributes)
             else:
                 self.pool.close()
-                self.pool = plan.build(self._seed)
+                self.pool = Pool(wanted, self._seed)
         self.conditions = fingerprints.digest(self.pool.attributes)
         self._revision = followed.revision
 

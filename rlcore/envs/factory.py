@@ -2,10 +2,7 @@
 
 import copy
 import dataclasses
-import difflib
-import importlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import gymnasium
@@ -18,11 +15,14 @@ from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.space_seeding import unshare_spaces
 
 Wrapper: TypeAlias = Callable[[Env], Env]
+Source: TypeAlias = EnvSpec | Callable[..., Env] | Env | CompiledEnv
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvFactory:
-    source: EnvSpec | Callable[..., Env] | Env | CompiledEnv
+    """Builds one env: its source with these keywords, inside these wrappers."""
+
+    source: Source
     kwargs: dict[str, Any]
     wrappers: tuple[Wrapper, ...]
 
@@ -44,27 +44,6 @@ class EnvFactory:
                 raise TypeError(f"it gave {env!r}, expected a gymnasium.Env")
             unshare_spaces(env)
         return env
-
-
-def resolve(name: str) -> EnvSpec | Callable[..., Env]:
-    """What a name stands for: a registered id, `module:id` or `module:factory`."""
-    module_name, _, rest = name.rpartition(":")
-    if name.endswith(".py"):
-        raise ValueError(f"unknown env {name!r}; name a class in it, as in {Path(name).stem}:MyEnv")
-    hint = ""
-    try:
-        if module_name:
-            module = importlib.import_module(module_name)
-            if rest not in gymnasium.registry and callable(factory := getattr(module, rest, None)):
-                return factory  # type: ignore[no-any-return]
-            for near in difflib.get_close_matches(rest, dir(module), n=1):
-                hint = f" Did you mean {module_name}:{near}?"
-        namespace, bare, version = registration.parse_env_id(rest)
-        if version is None:
-            version = registration.find_highest_version(namespace, bare)
-        return portable(gymnasium.spec(registration.get_env_id(namespace, bare, version)))
-    except (gymnasium.error.Error, ModuleNotFoundError) as error:
-        raise ValueError(f"unknown env {name!r}: {error}{hint}") from error
 
 
 def portable(spec: EnvSpec) -> EnvSpec:

@@ -1,12 +1,13 @@
 """The one interface to a pool of envs."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from gymnasium import spaces
 from numpy.typing import NDArray
@@ -15,22 +16,15 @@ from rlcore import _core
 from rlcore.base import checks, seeding
 from rlcore.data import masks
 from rlcore.data.nest import Nest
-from rlcore.data.spec import Space
 from rlcore.data.step import Step, with_mask_space
 from rlcore.envs import access, action_masks, inspection, interpreter
 from rlcore.envs.backend import Backend
+from rlcore.envs.choosing import open_backend
+from rlcore.envs.config import PoolConfig
 from rlcore.envs.native import NativeBackend
 from rlcore.errors import EnvError, Error
 
-if TYPE_CHECKING:
-    from rlcore.envs.making import Plan
-
 Ids: TypeAlias = Sequence[int] | NDArray[Any] | None
-
-
-class Origin(NamedTuple):
-    name: str
-    source: str | None = None
 
 
 def _seed_globals(env: object, seed: int) -> None:
@@ -43,36 +37,32 @@ class Pool:
     Wherever a method takes `ids`, None means every env, and arrays have one row per id.
     """
 
-    def __init__(
-        self,
-        backend: Backend,
-        seeds: list[int | None],
-        origin: Origin,
-        info: Mapping[str, Space],
-        plan: "Plan | None",
-    ) -> None:
-        self.spec = backend.spec
-        self.num_envs = backend.spec.num_envs
-        self.native = isinstance(backend, NativeBackend)
-        self.workers = backend.workers
-        self.name = origin.name
-        """The env's id, or its factory's name."""
-        self.source = origin.source
-        """The id, module:factory or file that the env was given as, if it was given as text."""
-        self.attributes: dict[tuple[int, str], Any] = {}
-        """What has been set on each env, by its index and the attribute's name."""
-        self.revision = 0
-        """Counts the calls that set attributes."""
+    def __init__(self, config: PoolConfig, seed: seeding.Seed = None) -> None:
+        seeds = seeding.env_seeds(seed, config.num_envs)
+        backend = open_backend(config, seeds[0])
+        self._close = weakref.finalize(self, backend.close)
         self._open: tuple[Backend, _core.Stepper] | None = (
             backend,
             _core.Stepper(backend.core, backend.format),
         )
-        self._seed = seeds[0]
-        self._unused_seeds = seeds
-        self._info = with_mask_space(info, self.spec.action_space)
-        self._plan = plan
-        self._collectors: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._close = weakref.finalize(self, backend.close)
+        self._config, self._unused_seeds = config, seeds
+        self.spec = backend.spec
+        self.num_envs = backend.spec.num_envs
+        self.native = isinstance(backend, NativeBackend)
+        self.workers = backend.workers
+        self.name = config.env.name
+        """The env's id, or its factory's name."""
+        self.first_seed = seeds[0]
+        """The seed of the first env, from which a collector derives its own."""
+        self.info_spaces = with_mask_space(config.info, self.spec.action_space)
+        """The space of each info value that travels."""
+        self.attributes: dict[tuple[int, str], Any] = {}
+        """The values that have been set, by each env's index and the attribute's name."""
+        self.revision = 0
+        """The number of calls that have set attributes."""
+        self.collectors: weakref.WeakSet[Any] = weakref.WeakSet()
+        """The open collectors that use this pool."""
+        self.set_attributes(config.attributes)
 
     def reset(
         self, ids: Ids = None, *, seed: seeding.Seed = None, options: dict[str, Any] | None = None
@@ -106,7 +96,7 @@ class Pool:
 
     def send(self, actions: Nest, ids: Ids = None) -> None:
         """Start steps, whose results come from `recv`. Only envs in workers run meanwhile."""
-        self._parts()[1].send(actions, ids)
+        self.stepper.send(actions, ids)
 
     def recv(self, wait_num: int | None = None, timeout: float | None = None) -> Step:
         """The first `wait_num` sent steps to finish, by default all of them.
@@ -119,14 +109,14 @@ class Pool:
             else checks.integer("wait_num", wait_num, 1, self.num_envs)
         )
         seconds = math.inf if timeout is None else checks.number("timeout", timeout)
-        return self._parts()[1].receive(count, seconds)
+        return self.stepper.receive(count, seconds)
 
     def call(self, name: str, /, *args: Any, ids: Ids = None, **kwargs: Any) -> list[Any]:
         """Call a method of each env, or of the outermost wrapper that has it."""
         access.require_no_bypass(name)
         if self.native:
-            return self._apply(ids, access.call, name, args, kwargs)
-        answers = self._apply(ids, inspection.call_noting_changes, name, args, kwargs)
+            return self.apply(ids, access.call, name, args, kwargs)
+        answers = self.apply(ids, inspection.call_noting_changes, name, args, kwargs)
         for index, (_, changed) in zip(self._ids(ids), answers, strict=True):
             self.attributes |= {(index, key): value for key, value in changed.items()}
             self.revision += bool(changed)
@@ -134,14 +124,27 @@ class Pool:
 
     def get_attr(self, name: str, ids: Ids = None) -> list[Any]:
         """An attribute of each env, or of the outermost wrapper that has it."""
-        return self._apply(ids, access.get_attr, name)
+        return self.apply(ids, access.get_attr, name)
 
     def set_attr(self, name: str, value: Any, ids: Ids = None) -> None:
         """Set an existing attribute of each env to the one value, which outlasts a restart."""
-        backend, chosen = self._parts()[0], self._ids(ids)
+        backend, chosen = self.backend, self._ids(ids)
         backend.core.exclusively(lambda: backend.set_attr(chosen, name, value))
         self.attributes |= dict.fromkeys(((i, name) for i in chosen), access.detached(value))
         self.revision += 1
+
+    def set_attributes(self, values: Mapping[tuple[int, str], Any]) -> None:
+        """Set several attributes, given as `attributes` holds them."""
+        sharing = collections.defaultdict(list)
+        for (index, name), value in values.items():
+            sharing[name, id(value)].append(index)
+        for (name, _), ids in sharing.items():
+            self.set_attr(name, values[ids[0], name], ids)
+
+    def apply(self, ids: Ids, function: Callable[..., Any], *args: Any) -> list[Any]:
+        """The result of `function(env, *args)` for each of these envs, wherever it lives."""
+        backend, chosen = self.backend, self._ids(ids)
+        return backend.core.exclusively(lambda: backend.apply(chosen, function, *args))
 
     def render(self, ids: Ids = None) -> list[Any]:
         """What each env's `render` returns. Native envs give RGB arrays."""
@@ -150,30 +153,44 @@ class Pool:
     @property
     def restarts(self) -> int:
         """How many times a worker has been rebuilt."""
-        return self._parts()[0].restarts
+        return self.backend.restarts
 
     @property
-    def plan(self) -> "Plan | None":
-        """How to build such envs, with their attributes as they are now. None for a vector env."""
-        return self._plan and dataclasses.replace(self._plan, attributes=dict(self.attributes))
+    def config(self) -> PoolConfig:
+        """The description of these envs, with their attributes as they are now."""
+        return dataclasses.replace(self._config, attributes=dict(self.attributes))
+
+    @property
+    def backend(self) -> Backend:
+        """The object that runs the envs."""
+        return self._parts()[0]
+
+    @property
+    def stepper(self) -> _core.Stepper:
+        """The extension's side of the pool, which a collector's loop steps."""
+        return self._parts()[1]
 
     @functools.cached_property
     def time_limit(self) -> int | None:
         """The most steps in an episode, if every env declares that."""
-        backend = self._parts()[0]
+        backend = self.backend
         if isinstance(backend, NativeBackend):
             return max(backend.time_limits)
-        if self._plan is None:
+        if not self._config.factories:
             return None
-        limits = self._apply(None, inspection.time_limit, "its limit")
+        limits = self.apply(None, inspection.time_limit, "its limit")
         return None if None in limits else max(limits)
 
     def close(self) -> None:
         """End the envs and their workers, without waiting for steps in flight. Safe to repeat."""
         self._open = None
-        for collector in list(self._collectors):
+        for collector in list(self.collectors):
             collector.close()
         self._close()
+
+    def disown_envs(self) -> None:
+        """Have `close` leave the envs open, for another pool to take over."""
+        self._close.detach()
 
     def __enter__(self) -> Self:
         return self
@@ -185,33 +202,35 @@ class Pool:
         sizes = f"num_envs={self.num_envs}, workers={self.workers}"
         return f"Pool({self.name!r}, {sizes}, native={self.native})"
 
-    def _seed_next_reset(self, seed: int) -> None:
-        """As if it had been made with this seed."""
+    def seed_next_reset(self, seed: int) -> None:
+        """Seed the envs at their next reset, as if the pool had been made with this seed."""
         self._unused_seeds = seeding.env_seeds(seed, self.num_envs)
-        self._seed = self._unused_seeds[0]
+        self.first_seed = self._unused_seeds[0]
         if self.workers and not self.native:
             for index, own in enumerate(self._unused_seeds):
-                self._apply([index], _seed_globals, own)
+                self.apply([index], _seed_globals, own)
 
     @functools.cached_property
-    def _omits_a_mask(self) -> bool:
+    def omits_action_masks(self) -> bool:
         """Whether the envs give an action mask outside their observation, and it does not travel.
 
         Finding out takes a reset and a few steps, so the pool must be reset afterwards.
         """
         if isinstance(self.spec.action_space, spaces.MultiDiscrete | spaces.MultiBinary):
-            action_masks.warn_if_masked(self._apply, self.spec.action_space)
+            action_masks.warn_if_masked(self.apply, self.spec.action_space)
         if (
             not isinstance(self.spec.action_space, spaces.Discrete)
-            or masks.KEY in self._info
+            or masks.KEY in self.info_spaces
             or masks.in_observation(self.spec)
         ):
             return False
-        backend = self._parts()[0]
+        backend = self.backend
         if not self.native:
             # Before those steps can move any attribute that a run's record reads.
             with contextlib.suppress(Error):
-                self._apply([0] if self._plan else None, inspection.as_built, "its record")
+                self.apply(
+                    [0] if self._config.factories else None, inspection.as_built, "its record"
+                )
         shape = backend.core.exclusively(lambda: backend.probe_mask(self._unused_seeds))
         if shape not in (None, (count := int(self.spec.action_space.n),)):
             raise EnvError(
@@ -228,7 +247,3 @@ class Pool:
 
     def _ids(self, ids: Ids) -> list[int]:
         return list(range(self.num_envs)) if ids is None else _core.parse_ids(ids, self.num_envs)
-
-    def _apply(self, ids: Ids, function: Callable[..., Any], *args: Any) -> list[Any]:
-        backend, chosen = self._parts()[0], self._ids(ids)
-        return backend.core.exclusively(lambda: backend.apply(chosen, function, *args))

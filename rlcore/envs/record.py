@@ -53,10 +53,9 @@ class EnvRecord:
 
     @classmethod
     def of(cls, envs: Pool) -> "EnvRecord":
-        attributes, plan = attributes_of(envs), envs.plan
+        attributes, config = attributes_of(envs), envs.config
         arguments, captured, built, options = Texts(), Texts(), Texts(), dict[str, Any]()
-        factories = plan.factories if plan else []
-        alike = bool(plan and plan.has_one_factory)
+        factories, alike = config.factories, config.has_one_factory
         for index, factory in enumerate(factories[:1] if alike else factories):
             prefix = "" if alike else f"env {index}: "
             for whole, own in zip((arguments, captured), _describe(factory), strict=True):
@@ -65,10 +64,12 @@ class EnvRecord:
             prefix = "" if alike else f"env {index}: "
             shown = own.keys() - {each.name for each in attributes}
             built |= {prefix + key: own[key] for key in sorted(shown)}
-        if plan:
-            options = {name: getattr(plan, name) for name in ("native", "step_timeout", "restarts")}
-            options["info_keys"] = {key: as_json.from_space(s) for key, s in plan.info.items()}
-            options["workers"] = plan.workers
+        if factories:
+            options = {
+                name: getattr(config, name) for name in ("native", "step_timeout", "restarts")
+            }
+            options["info_keys"] = {key: as_json.from_space(s) for key, s in config.info.items()}
+            options["workers"] = config.workers
             with contextlib.suppress(TypeError):
                 kwargs = factories[0].kwargs if alike else [each.kwargs for each in factories]
                 options["env_kwargs"] = as_json.from_value(kwargs)
@@ -76,7 +77,14 @@ class EnvRecord:
             arguments["env"] = envs.name
         count = None if alike and all(each.ids is None for each in attributes) else envs.num_envs
         return cls(
-            envs.name, envs.source, options, count, arguments, captured, built, *[attributes] * 2
+            envs.name,
+            config.env.text,
+            options,
+            count,
+            arguments,
+            captured,
+            built,
+            *[attributes] * 2,
         )
 
     @classmethod
@@ -214,15 +222,15 @@ def _describe(factory: EnvFactory) -> tuple[Texts, Texts]:
 
 
 def _as_built(envs: Pool, ids: list[int] | None) -> list[Texts]:
-    if not (envs.native and envs.plan):
+    if not envs.native:
         # The envs inside some vector envs cannot be reached.
         with contextlib.suppress(Error):
-            return envs._apply(ids, inspection.as_built, "its record")
+            return envs.apply(ids, inspection.as_built, "its record")
         return []
     return [
         {"env": envs.name, "wrappers": "none"}
         | inspection.arguments({"max_episode_steps": envs.time_limit} | factory.kwargs, envs.name)
-        for factory in envs.plan.factories[: len(ids) if ids else None]
+        for factory in envs.config.factories[: len(ids) if ids else None]
     ]
 
 

@@ -92,7 +92,7 @@ class WarmUp:
         with Collector(
             None if self.random else self.collector.policy,
             envs,
-            seed=seeding.derive(envs._seed, "warm-up"),
+            seed=seeding.derive(envs.first_seed, "warm-up"),
         ) as recorder:
             while steps < (self.steps or 1):
                 for episode in recorder.episodes(self.episodes or envs.num_envs):
@@ -147,7 +147,7 @@ class _Collecting:
         return {
             "collector": state,
             "buffer": None if buffer is None else serialization.Contents(buffer),
-            "seed": seeding.derive(self.collector.envs._seed, f"resumed at {self._steps}"),
+            "seed": seeding.derive(self.collector.envs.first_seed, f"resumed at {self._steps}"),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -131,7 +131,7 @@ def dataset_settings(agent: Learner, envs: Pool) -> dict[str, Any]:
 
 
 def _settings(agent: Learner, envs: Pool) -> dict[str, Any]:
-    return agent.replay_settings(info_masks=masks.KEY in envs._info)
+    return agent.replay_settings(info_masks=masks.KEY in envs.info_spaces)
 
 
 def _warm_up_tags(buffer: ReplayBuffer) -> dict[str, Any]:

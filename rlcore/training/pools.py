@@ -7,21 +7,21 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from rlcore.envs import Pool, inspection
-from rlcore.envs.compiling import CompiledEnv
-from rlcore.envs.making import make, make_for_training, source_of
+from rlcore.envs.config import PoolConfig
+from rlcore.envs.making import pool_with_masks
 from rlcore.envs.record import EnvRecord
+from rlcore.envs.resolving import ResolvedEnv, resolve_env
 from rlcore.errors import Error
 
 
-def is_buildable(env: Any) -> bool:
-    """Whether any number of such envs can be made."""
-    kinds = str | CompiledEnv | gymnasium.envs.registration.EnvSpec
-    return isinstance(env, kinds) or callable(env)
+def resolved(env: Any) -> Pool | ResolvedEnv:
+    """A pool as it is, and any other `env` argument with its names looked up."""
+    return env if isinstance(env, Pool) else resolve_env(env)
 
 
 def open_pool(
     stack: contextlib.ExitStack,
-    env: Any,
+    env: Pool | ResolvedEnv,
     num_envs: int,
     options: dict[str, Any],
     saved: EnvRecord | None,
@@ -35,17 +35,16 @@ def open_pool(
     for a run that has trained without any.
     """
     if not isinstance(env, Pool):
-        if saved and not isinstance(env, VectorEnv):
-            first = env[0] if isinstance(env, list | tuple) and env else env
-            options = saved.make_options(source_of(first)) | options
-        sized = not is_buildable(env) or isinstance(options.get("env_kwargs"), list | tuple)
-        count, build = None if sized else num_envs, make_for_training if find_masks else make
-        return stack.enter_context(build(env, count, seed=seed, **options))
+        if saved and env.sources:
+            options = saved.make_options(env.sources[0]) | options
+        sized = env.size or isinstance(options.get("env_kwargs"), list | tuple)
+        config = PoolConfig.of(env, None if sized else num_envs, **options)
+        return stack.enter_context((pool_with_masks if find_masks else Pool)(config, seed))
     for name in options:
         raise ValueError(f"{name} does not apply to a pool, which is already built")
-    if env._seed is None or reseed:
-        env._seed_next_reset(seed)
-    if find_masks and env._omits_a_mask:
+    if env.first_seed is None or reseed:
+        env.seed_next_reset(seed)
+    if find_masks and env.omits_action_masks:
         raise ValueError(
             f"{env.name} gives action masks, but the pool leaves it behind; "
             "make the pool with info_keys=['action_mask'], or pass train the env itself"
@@ -64,6 +63,8 @@ def refuse_shared(env: Any, eval_env: Any) -> None:
 
 def _objects(env: Any) -> set[Any]:
     """The identity of each env inside it that is already built."""
+    if isinstance(env, ResolvedEnv):
+        return _objects([*env.sources, env.vector_env])
     if isinstance(env, list | tuple):
         return set().union(*map(_objects, env))
     if isinstance(env, VectorEnv):
@@ -76,5 +77,5 @@ def _objects(env: Any) -> set[Any]:
     if not (env.native or env.workers):
         # The envs inside some vector envs cannot be reached.
         with contextlib.suppress(Error):
-            found.update(env._apply(None, inspection.identity, "its identity"))
+            found.update(env.apply(None, inspection.identity, "its identity"))
     return found

@@ -66,8 +66,7 @@ class KeepRecord:
             ctx.last_evaluation = None
             # The checkpoint has put its own values over them.
             for name, attributes in self._wanted.items():
-                for (index, key), value in attributes.items():
-                    self._pools[name].set_attr(key, value, [index])
+                self._pools[name].set_attributes(attributes)
         else:
             # A change counts only from the first checkpoint that has it.
             self.on_checkpoint(ctx)

@@ -13,6 +13,7 @@ from rlcore.datasets.fitting import fitted_to
 from rlcore.envs import Pool
 from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
 from rlcore.envs.record import EnvRecord
+from rlcore.envs.resolving import ResolvedEnv, resolve_env
 from rlcore.learners import Learner
 from rlcore.replay import ReplayBuffer
 from rlcore.training import data_stages, pools
@@ -55,9 +56,9 @@ class Sources:
         if self._data is None:
             described = saved.env if saved else None
             self.envs = self.pools["env"] = self._open(env, num_envs, options, described, seed)
-            if eval_env is not env and not (isinstance(env, str) and eval_env == env):
+            if getattr(eval_env, "sources", None) != getattr(env, "sources", ()):
                 options = {name: value for name, value in options.items() if name != "env_kwargs"}
-            if not pools.is_buildable(eval_env):
+            if not isinstance(eval_env, ResolvedEnv) or eval_env.size:
                 options = {}
         field, seed = "eval_env" if self.envs else "env", seeding.derive(seed, "evaluation")
         self._open_evaluation(field, eval_env, options, getattr(saved, field, None), seed)
@@ -78,8 +79,8 @@ class Sources:
     def _open_evaluation(
         self, field: str, env: Any, options: dict[str, Any], saved: EnvRecord | None, seed: int
     ) -> None:
-        if env is None and saved:
-            env = saved.registered_id
+        if env is None and saved and saved.registered_id:
+            env = resolve_env(saved.registered_id)
         if env is not None:
             count = (saved and saved.num_envs) or PYTHON_EVAL_ENVS
             pool = self._open(env, count, options, saved, seed)

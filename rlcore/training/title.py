@@ -21,7 +21,7 @@ def title(agent: Learner, source: Pool | ReplayBuffer, record: RunRecord, settin
         facts.append(f"{actors} such actor{'s' * (actors > 1)}{' on Ray' * record.on_ray}")
     if record.ranks > 1:
         facts.append(f"{record.ranks} such ranks")
-    carried = source._info if isinstance(source, Pool) else source.fields
+    carried = source.info_spaces if isinstance(source, Pool) else source.fields
     if agent.policy.mask_in_obs or masks.KEY in carried:
         facts.append("action masks")
     return ", ".join([*facts, *dict.fromkeys(map(str, agent.policy.inputs.image_readers))])

@@ -21,7 +21,6 @@ from rlcore.data.step import InfoKeys
 from rlcore.datasets.fitting import digest
 from rlcore.envs import Pool
 from rlcore.envs.factory import Wrapper
-from rlcore.envs.making import name_of
 from rlcore.envs.record import EnvRecord
 from rlcore.errors import Error
 from rlcore.learners import Learner
@@ -30,6 +29,7 @@ from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 from rlcore.training import data_stages
+from rlcore.training.pools import resolved
 from rlcore.training.record import DATASET, DEMOS, INIT, NET, RunRecord
 from rlcore.training.recording import KeepRecord, claim
 from rlcore.training.run import Run
@@ -112,13 +112,17 @@ def train(
     for_make |= {"workers": workers, "native": native}  # type: ignore[dict-item]
     for_make |= {"step_timeout": step_timeout, "restarts": restarts}  # type: ignore[dict-item]
     for_make = {name: value for name, value in for_make.items() if value is not None}
+    env, eval_env = (
+        env if offline else resolved(env),
+        None if eval_env is None else resolved(eval_env),
+    )
     folder = None if run_dir is None else files.absolute(run_dir)
     device = choose_device(device or _last_device(folder if resume else None))
     training = None
     try:
         with _joined(device), signals.deferred(), contextlib.ExitStack() as stack:
             saved = claim(stack, folder, resume)
-            name = name_of(eval_env if offline else env)
+            name = (eval_env.name if eval_env else "") if offline else env.name
             chosen = RunConfig(kind, name, offline, settings, options, saved)
             seed = chosen.options["seed"]
             seed = seeding.derive(seed, f"rank {ranks.rank()}") if ranks.rank() else seed

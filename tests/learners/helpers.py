@@ -60,7 +60,7 @@ def pool(env, count=4):
 
 
 def replay(learner, envs, capacity=999):
-    settings = learner.replay_settings(info_masks="action_mask" in envs._info)
+    settings = learner.replay_settings(info_masks="action_mask" in envs.info_spaces)
     return rlcore.ReplayBuffer(capacity, envs.spec, **settings, seed=0)
 
 

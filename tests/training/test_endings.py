@@ -26,7 +26,7 @@ def test_a_failing_env_leaves_the_learner_saved(learner, make_python, tmp_path):
 
 
 def break_down(envs):
-    envs._apply(None, lambda env, name: setattr(env, name, True), "broken")
+    envs.apply(None, lambda env, name: setattr(env, name, True), "broken")
 
 
 def test_a_failing_callback_leaves_a_run_that_resumes_exactly(tmp_path):
@@ -92,7 +92,7 @@ STUCK = """
 
     def stall(ctx):
         if ctx.steps == 500:
-            {stuck}._apply([0], lambda env, name: setattr(env, name, 1000), "delay")
+            {stuck}.apply([0], lambda env, name: setattr(env, name, 1000), "delay")
 
     train(envs, "run", 10**6, eval_env=judge, eval_every=300, callbacks=stall)
 """
