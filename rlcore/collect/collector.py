@@ -103,7 +103,7 @@ class Collector:
         self.policy = policy
         self._open: _core.Collector | None = _core.Collector(
             stepper,
-            None if buffer is None else buffer._binding,
+            None if buffer is None else buffer.binding,
             streams,
             self._wait_num,
             overlap,
@@ -316,7 +316,7 @@ class Collector:
     def _run(self, random: bool, tags: Tags = None, **limits: Any) -> dict[str, Any]:
         if tags and self.buffer is None:
             raise ValueError("tags is given, but the collector has no buffer")
-        constants = {} if self.buffer is None else self.buffer._constants(tags, {})
+        constants = {} if self.buffer is None else self.buffer.field_constants(tags, {})
         core, runner = self._ready(), self._choose(random)
         if isinstance(runner, PolicyRunner):
             runner.layout.tags = tuple(tags or ())

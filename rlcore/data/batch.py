@@ -106,12 +106,12 @@ class Rollout(Recorded):
 class Sample(Batch):
     """Rows drawn from replay, with the `gamma` that their rewards and discounts hold."""
 
-    __slots__ = ("_cut", "gamma")
+    __slots__ = ("gamma", "n_step_and_burn_in")
     gamma: float
-    _cut: tuple[int, int]
+    n_step_and_burn_in: tuple[int, int]
     """The buffer's n_step and longest burn-in, which cannot be told from the arrays."""
 
     def _like(self, fields: dict[str, Nest], shape: tuple[int, ...]) -> "Sample":
         sample = Sample.unchecked(fields, shape)
-        sample.gamma, sample._cut = self.gamma, self._cut
+        sample.gamma, sample.n_step_and_burn_in = self.gamma, self.n_step_and_burn_in
         return sample

@@ -39,7 +39,7 @@ class Step:
     """The env's worker was rebuilt: the episode is truncated, and this row is no transition."""
     ids: NDArray[np.int64]
     # Tells replay of a manual reset that happened to give the same observation again.
-    _after_reset: NDArray[np.bool_] | None = field(default=None, repr=False)
+    after_reset: NDArray[np.bool_] | None = field(default=None, repr=False)
 
 
 def info_spaces(info_keys: InfoKeys) -> dict[str, Space]:

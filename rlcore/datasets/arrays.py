@@ -76,7 +76,7 @@ def from_arrays(
         steps = _with_successors(steps)
     buffer = buffer_for(spec, len(steps["reward"]), int(_episode_ends(steps).sum()), settings)
     if not has_successors:
-        _move_stacks_on(steps, buffer._settings.stacked())
+        _move_stacks_on(steps, buffer.settings.stacked())
     buffer.add_episode(steps, tags=tags)
     return buffer
 

@@ -58,8 +58,8 @@ def fitted_to(buffer: ReplayBuffer, spec: Spec, name: str) -> ReplayBuffer:
 
     fitting = dataclasses.replace(spec, num_envs=buffer.spec.num_envs)
     if [(p, s.dtype) for p, s in stored.items()] == [(p, s.dtype) for p, s in wanted.items()]:
-        return buffer._viewed_as(fitting)
-    fitted, nests = buffer._empty_like(fitting), _spaces(spec)
+        return buffer.viewed_as(fitting)
+    fitted, nests = buffer.empty_like(fitting), _spaces(spec)
     nests["next_obs"] = nests["obs"]
     for steps in _chunks(buffer, whole_episodes=True):
         fitted.add_episode(steps | map_leaves(shaped_as, nests, steps))
@@ -76,16 +76,16 @@ def shaped_as(space: Space, rows: NDArray[Any]) -> NDArray[Any]:
 
 def _chunks(buffer: ReplayBuffer, whole_episodes: bool) -> Iterator[dict[str, Nest]]:
     """Every step, as `add_episode` takes them, a few megabytes at a time."""
-    marked = buffer._core.steps()
+    marked = buffer.step_keys()
     is_step = marked >= 0
     steps, last = marked[is_step], ~np.roll(is_step, -1)[is_step]
-    row_bytes = sum(leaf.nbytes for leaf in leaves(buffer._binding.read_steps(steps[:1])))
+    row_bytes = sum(leaf.nbytes for leaf in leaves(buffer.binding.read_steps(steps[:1])))
     start = 0
     while start < len(steps):
         stop = min(start + 1 + _CHUNK_BYTES // row_bytes, len(steps))
         if whole_episodes:
             stop += int(last[stop - 1 :].argmax())
-        chunk = buffer._binding.read_steps(steps[start:stop])
+        chunk = buffer.binding.read_steps(steps[start:stop])
         yield chunk | {"truncated": last[start:stop] & ~chunk["terminated"]}
         start = stop
 

@@ -62,7 +62,7 @@ class ActorConfig:
         if pool.workers is None:
             # The actor is already a process of its own.
             pool = dataclasses.replace(pool, workers=int(pool.supervised))
-        replay = None if buffer is None else buffer._settings
+        replay = None if buffer is None else buffer.settings
         return cls(type(learner), learner.config, net, pool, actors, replay, warm_up_tags or {})
 
     def streams(self, actor: int) -> range:
@@ -94,6 +94,8 @@ class Chunk:
     stats: Stats
     rollout: Rollout | None
     """None if the steps have gone straight into shared replay."""
+    after_gap: bool = False
+    """The actor's chunk before this one never arrived, so its open episodes do not go on here."""
 
 
 class Actor:

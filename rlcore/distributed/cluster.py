@@ -1,6 +1,7 @@
 """Actors on a Ray cluster, whose steps come through its object store."""
 
 import contextlib
+import dataclasses
 import logging
 import signal
 import threading
@@ -11,7 +12,7 @@ from typing import Any
 import ray
 from ray import exceptions
 
-from rlcore.distributed.actor import Actor, ActorConfig, Chunk, reported
+from rlcore.distributed.actor import LOSS_NOTICE, Actor, ActorConfig, Chunk, reported
 from rlcore.distributed.weights import Weights
 from rlcore.envs.closing import CLOSE_SECONDS
 from rlcore.errors import Error
@@ -42,6 +43,7 @@ class RayActors:
         # A second call hides the round trip, but would leave a rollout another update behind.
         self._depth = 1 if job.replay is None else 2
         self._offer: tuple[int, list[Any]] = (0, [])
+        self._last: dict[int, tuple[int, int]] = {}
         self._newest: Weights | None = None
 
     def start(self) -> None:
@@ -85,7 +87,7 @@ class RayActors:
             if isinstance(result, Error):
                 raise result
             if result is not None:
-                chunks.append(result)
+                chunks.append(self._noting_gaps(result))
         # Now, so that they collect while the learner works on these.
         self._ask()
         return chunks
@@ -102,6 +104,16 @@ class RayActors:
             }
             for close in _unfinished(list(begun), CLOSE_SECONDS):
                 _log.warning("actor %d has not closed after %g s", begun[close], CLOSE_SECONDS)
+
+    def _noting_gaps(self, chunk: Chunk) -> Chunk:
+        """Ray restarts an actor without a word, so only its chunks show that it was lost."""
+        life, serial = self._last.get(chunk.actor, (None, 0))
+        self._last[chunk.actor] = chunk.life, chunk.serial
+        if life not in (None, chunk.life):
+            _log.warning(LOSS_NOTICE, f"actor {chunk.actor} was lost")
+        return dataclasses.replace(
+            chunk, after_gap=(life, serial + 1) != (chunk.life, chunk.serial)
+        )
 
     def _ask(self) -> None:
         for handle, calls in zip(self._handles, self._calls, strict=True):

@@ -14,7 +14,7 @@ from rlcore.collect.collector import Stats
 from rlcore.data.batch import Rollout
 from rlcore.data.nest import map_leaves
 from rlcore.distributed import weights
-from rlcore.distributed.actor import LOSS_NOTICE, STATE_EXTRA, ActorConfig, Chunk, tags_for
+from rlcore.distributed.actor import STATE_EXTRA, ActorConfig, Chunk, tags_for
 from rlcore.distributed.local import LocalActors
 from rlcore.errors import missing_extra
 from rlcore.learners import Learner
@@ -64,7 +64,6 @@ class Gather:
         )
         self._counted, self._lag = 0, 0.0
         self._published: object = None
-        self._last: dict[int, Chunk] = {}
         self._early: list[Chunk] = []
 
     @contextlib.contextmanager
@@ -91,7 +90,7 @@ class Gather:
             steps = sum(chunk.stats.steps for chunk in chunks)
         else:
             chunks = self._steps(ctx, self._buffer, max(self._counted + 1, warm_up))
-            steps = self._buffer._core.counts().added - self._counted
+            steps = self._buffer.counts().added - self._counted
         self._counted += steps
         ctx.env_steps += steps
         if not warming:
@@ -133,7 +132,7 @@ class Gather:
                 if chunk.rollout is not None:
                     self._store(buffer, chunk, chunk.rollout)
                 chunks.append(dataclasses.replace(chunk, rollout=None))
-            if buffer._core.counts().added >= wanted:
+            if buffer.counts().added >= wanted:
                 break
         return chunks
 
@@ -150,21 +149,9 @@ class Gather:
     def _receive(self, timeout: float) -> list[Chunk]:
         chunks = self._actors.receive(timeout)
         self._silences.update(chunks)
-        if self._actors.is_local:
-            return chunks
         for chunk in chunks:
-            last, self._last[chunk.actor] = (
-                self._last.get(chunk.actor),
-                dataclasses.replace(chunk, rollout=None),
-            )
-            if last is not None and last.life != chunk.life:
-                _log.warning(LOSS_NOTICE, f"actor {chunk.actor} was lost")
-            follows = last is not None and (last.life, last.serial + 1) == (
-                chunk.life,
-                chunk.serial,
-            )
-            if not follows and self._buffer is not None:
-                self._buffer._core.truncate(self._config.streams(chunk.actor))
+            if chunk.after_gap and self._buffer is not None:
+                self._buffer.truncate(self._config.streams(chunk.actor))
         return chunks
 
     def _store(self, buffer: ReplayBuffer, chunk: Chunk, rollout: Rollout) -> None:
@@ -175,10 +162,10 @@ class Gather:
         for row in range(len(rollout)):
             step = rollout[row]
             fields = {n: step[n] for n in buffer.fields if n in step and n not in tags}
-            buffer._binding.add(
+            buffer.binding.add(
                 tuple(step[name] for name in TRANSITION),
                 fields,
-                buffer._constants(tags, fields),
+                buffer.field_constants(tags, fields),
                 vars(step).get(STATE_EXTRA),
                 None,
                 streams,

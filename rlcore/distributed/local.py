@@ -122,7 +122,7 @@ class _Member:
         self.index, self.life = index, life
         self.connection, theirs = Pipe()
         with theirs:
-            replay = [] if buffer is None else [buffer._core.descriptor]
+            replay = [] if buffer is None else [buffer.descriptor]
             self.process = interpreter.start(
                 __name__, [theirs.fileno(), shared.descriptor, *replay]
             )
@@ -188,7 +188,7 @@ def main(parent: int, socket: int, weights: int, replay: int | None = None) -> N
             job = ActorConfig.unpickled(pickled)
             buffer = None
             if replay is not None and job.replay is not None:
-                buffer = ReplayBuffer._joined(job.replay, replay)
+                buffer = ReplayBuffer.from_descriptor(job.replay, replay)
             os.set_inheritable(weights, False)
             actor = Actor(job, index, life, seed, buffer)
             stack.callback(actor.close)

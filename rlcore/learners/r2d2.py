@@ -82,7 +82,7 @@ class R2D2(base.Learner):
 
     def check(self, batch: Batch) -> None:
         config = self.config
-        cut = batch._cut if isinstance(batch, Sample) else (1, config.burn_in)
+        cut = batch.n_step_and_burn_in if isinstance(batch, Sample) else (1, config.burn_in)
         width = batch.reward.shape[1:] if "length" in batch and "reward" in batch else None
         if any(name in batch for name in ("length", "burn_in")):
             super().check(batch)

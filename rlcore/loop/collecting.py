@@ -152,7 +152,7 @@ class _Collecting:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if self.collector.buffer is not None:
-            self.collector.buffer._restore(state["buffer"])
+            self.collector.buffer.restore(state["buffer"])
         if not self.collector.load_state_dict(state["collector"], seed=state["seed"]):
             _log.warning(
                 "%s cannot be restored: "

@@ -64,7 +64,7 @@ class Learn:
             "learner": dict(self.learner.state_dict()),
             "unspent_steps": self._unspent_steps,
             "buffers": [serialization.Contents(buffer) for buffer in self._buffers()],
-            "mix": self.buffer._rng.bit_generator.state if isinstance(self.buffer, Mix) else None,
+            "mix": self.buffer.random_state if isinstance(self.buffer, Mix) else None,
             **compute.random_state(self.learner.device),
             "priorities": self._sampler and self._sampler.unwritten(),
         }
@@ -78,9 +78,9 @@ class Learn:
             ) from error
         self._unspent_steps = state["unspent_steps"]
         for buffer, path in zip(self._buffers(), state["buffers"], strict=True):
-            buffer._restore(path)
+            buffer.restore(path)
         if isinstance(self.buffer, Mix):
-            self.buffer._rng.bit_generator.state = state["mix"]
+            self.buffer.random_state = state["mix"]
         compute.set_random_state(state, self.learner.device)
         if self._sampler is not None:
             self._sampler.restore(state.get("priorities"))
@@ -111,10 +111,10 @@ class Learn:
         """Once for each update to do now."""
         due, self._unspent_steps = divmod(self._unspent_steps, self.steps_per_update)
         for buffer in self._buffers():
-            if limit := buffer._settings.rate_limit:
+            if limit := buffer.settings.rate_limit:
                 # For the steps so far alone, so that the iteration ends however fast they come.
-                allowed = (buffer._core.counts().added - limit.warm_up) * limit.samples_per_insert
-                while buffer._core.counts().sampled < allowed:
+                allowed = (buffer.counts().added - limit.warm_up) * limit.samples_per_insert
+                while buffer.counts().sampled < allowed:
                     yield None
                 return
         yield from range(int(min(due, self.most or due)))

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing import reduction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,12 +17,10 @@ from rlcore.base.files import PathLike
 from rlcore.data.batch import Batch, Recorded, Sample
 from rlcore.data.nest import Nest, leaves, map_leaves, take
 from rlcore.data.spec import Spec
+from rlcore.data.step import Step
 from rlcore.replay import saving
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
 from rlcore.replay.settings import TRANSITION, BufferLayout, BufferSettings
-
-if TYPE_CHECKING:
-    from rlcore.envs import Step
 
 Ids: TypeAlias = Sequence[int] | NDArray[Any] | None
 Tags: TypeAlias = Mapping[str, ArrayLike] | None
@@ -97,14 +95,14 @@ class ReplayBuffer:
             steps, fields, state, priorities = map_leaves(
                 _as_one_row, (steps, fields, state, priorities)
             )
-        constants = self._constants(tags, fields, state)
-        self._binding.add(steps, fields, constants, state, priorities, ids, None, None, None)
+        constants = self.field_constants(tags, fields, state)
+        self.binding.add(steps, fields, constants, state, priorities, ids, None, None, None)
 
     def add_step(
         self,
         obs: Nest,
         action: Nest,
-        step: "Step",
+        step: Step,
         *,
         ids: Ids = None,
         state: Nest = None,
@@ -115,9 +113,9 @@ class ReplayBuffer:
         """Append what a pool returned for `action` in `obs`, to the streams `ids` or `step.ids`."""
         steps = (obs, action, step.reward, step.terminated, step.truncated, step.final_obs)
         streams, plain = step.ids if ids is None else ids, state is None and not (tags or fields)
-        constants = self._defaults if plain else self._constants(tags, fields, state)
-        cut, lost, after = step._after_reset, step.restarted, (step.obs, step.final_obs)
-        self._binding.add(steps, fields, constants, state, priorities, streams, cut, lost, after)
+        constants = self._defaults if plain else self.field_constants(tags, fields, state)
+        cut, lost, after = step.after_reset, step.restarted, (step.obs, step.final_obs)
+        self.binding.add(steps, fields, constants, state, priorities, streams, cut, lost, after)
 
     def add_episode(
         self,
@@ -140,8 +138,13 @@ class ReplayBuffer:
                 for name, rows in fields.items()
                 if name in self.fields and name not in (tags or ())
             }
-        self._binding.add_episodes(
-            steps, fields, self._constants(tags, fields, state), state, priorities, len(steps[2])
+        self.binding.add_episodes(
+            steps,
+            fields,
+            self.field_constants(tags, fields, state),
+            state,
+            priorities,
+            len(steps[2]),
         )
 
     def sample(
@@ -167,11 +170,11 @@ class ReplayBuffer:
         if out is not None and not isinstance(out, Sample):
             raise TypeError(f"out is {out!r}, expected an earlier sample")
         arrays = None if out is None else list(leaves(vars(out)))
-        return self._as_sample(self._binding.sample(count, newest, exponent, arrays), count)
+        return self._as_sample(self.binding.sample(count, newest, exponent, arrays), count)
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities, such as |TD error|, of sampled rows that are still stored."""
-        self._binding.update_priorities(keys, priorities)
+        self.binding.update_priorities(keys, priorities)
 
     def epoch(self, batch_size: int, *, seed: int | None = None) -> Iterator[Sample]:
         """Everything stored now, once each and shuffled, in batches as `sample` gives them.
@@ -183,7 +186,7 @@ class ReplayBuffer:
         shuffling = self._core.draw() if seed is None else seeding.derive(seed, "epoch")
         np.random.default_rng(shuffling).shuffle(keys)
         for start in range(0, len(keys), count):
-            fields, found = self._binding.read(keys[start : start + count])
+            fields, found = self.binding.read(keys[start : start + count])
             if found:
                 yield self._as_sample(take(fields, slice(found)), found)
 
@@ -193,7 +196,7 @@ class ReplayBuffer:
         With `partial`, also what there is of those that are open or partly overwritten.
         """
         for start, steps, whole in self._core.chains():
-            if (whole or partial) and (found := self._binding.read_chain(start, steps)):
+            if (whole or partial) and (found := self.binding.read_chain(start, steps)):
                 fields, terminated = found
                 last, obs = np.arange(steps) == steps - 1, fields["obs"]
                 fields |= {
@@ -208,7 +211,7 @@ class ReplayBuffer:
 
     def save(self, path: PathLike) -> None:
         """Write the buffer to one file, which replaces `path` only once it is complete."""
-        saving.save(self._settings, self._core, path)
+        saving.save(self.settings, self._core, path)
 
     @classmethod
     def load(cls, path: PathLike, *, backing: PathLike | None = None) -> Self:
@@ -230,7 +233,7 @@ class ReplayBuffer:
     @property
     def nbytes(self) -> int:
         """The most memory that the buffer takes once it is full, however long its episodes are."""
-        return BufferLayout(self._settings).shape.bytes_expected
+        return BufferLayout(self.settings).shape.bytes_expected
 
     @property
     def interruptions(self) -> int:
@@ -242,6 +245,23 @@ class ReplayBuffer:
         """How many priority updates came after their row had been overwritten."""
         return self._core.counts().dropped_updates
 
+    @property
+    def descriptor(self) -> int:
+        """The file descriptor of the buffer's memory, for `from_descriptor` in another process."""
+        return self._core.descriptor
+
+    def counts(self) -> _core.BufferCounts:
+        """The steps added and sampled so far, and the other counters, all of one moment."""
+        return self._core.counts()
+
+    def truncate(self, streams: Sequence[int]) -> None:
+        """End these streams' open episodes."""
+        self._core.truncate(streams)
+
+    def step_keys(self) -> NDArray[np.int64]:
+        """The key of every stored step, episode by episode, with a negative number after each."""
+        return self._core.steps()
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a ReplayBuffer can be passed to a multiprocessing process, "
@@ -252,31 +272,31 @@ class ReplayBuffer:
         reduction.register(cls, _share)
 
     @classmethod
-    def _joined(cls, settings: BufferSettings, descriptor: int) -> Self:
+    def from_descriptor(cls, settings: BufferSettings, descriptor: int) -> Self:
         """The buffer in another process's shared memory. It takes over the descriptor."""
-        buffer = cls.__new__(cls)
+        buffer: Self = cls.__new__(cls)
         try:
             buffer._attach(BufferLayout(settings), _core.Memory.EXISTING, descriptor, 0)
         finally:
             os.close(descriptor)
         return buffer
 
-    def _viewed_as(self, spec: Spec) -> Self:
+    def viewed_as(self, spec: Spec) -> Self:
         """The same memory under a spec whose rows have the same bytes."""
-        settings = dataclasses.replace(self._settings, spec=spec)
-        return self._joined(settings, os.dup(self._core.descriptor))
+        settings = dataclasses.replace(self.settings, spec=spec)
+        return self.from_descriptor(settings, os.dup(self._core.descriptor))
 
-    def _empty_like(self, spec: Spec) -> Self:
+    def empty_like(self, spec: Spec) -> Self:
         """A new buffer for another spec, with this one's settings, backing and seed."""
-        buffer = type(self).__new__(type(self))
-        settings = dataclasses.replace(self._settings, spec=spec)
+        buffer: Self = type(self).__new__(type(self))
+        settings = dataclasses.replace(self.settings, spec=spec)
         buffer._allocate(settings, self._backing, self._core.counts().seed)
         return buffer
 
-    def _restore(self, path: PathLike) -> None:
+    def restore(self, path: PathLike) -> None:
         """Take over the contents of a file that a buffer with the same settings saved."""
         with saving.opened(path) as saved:
-            if saving.describe(saved.settings) != saving.describe(self._settings):
+            if saving.describe(saved.settings) != saving.describe(self.settings):
                 raise ValueError(
                     f"{path} holds a buffer with other settings than this one; "
                     "a run resumes with the settings and the demonstrations that it began with"
@@ -299,17 +319,20 @@ class ReplayBuffer:
     def _attach(
         self, layout: BufferLayout, memory: _core.Memory, descriptor: int, seed: int
     ) -> None:
-        self._settings = settings = layout.settings
+        self.settings = settings = layout.settings
         self.capacity, self.spec, self.fields = settings.capacity, settings.spec, settings.fields
         self.n_step, self.gamma = settings.n_step, settings.gamma
         self.sampler, self.sequences = settings.sampler, settings.sequences
         self._stride = (settings.sequences and settings.sequences.stride) or 1
-        self._cut = settings.n_step, settings.sequences.burn_in if settings.sequences else 0
+        self.n_step_and_burn_in = (
+            settings.n_step,
+            settings.sequences.burn_in if settings.sequences else 0,
+        )
         self._defaults = {name: field.default for name, field in settings.fields.items()}
-        self._core, self._binding = layout.build(memory, descriptor, seed)
+        self._core, self.binding = layout.build(memory, descriptor, seed)
         resources.promise(self._core, self._core.descriptor, layout.shape.bytes_expected)
 
-    def _constants(
+    def field_constants(
         self, tags: Tags, fields: Mapping[str, Any], state: Nest = None
     ) -> dict[str, Any]:
         """The value of each field in rows that are given none. Refuses what is not declared."""
@@ -329,7 +352,7 @@ class ReplayBuffer:
 
     def _as_sample(self, fields: dict[str, Nest], count: int) -> Sample:
         sample = Sample.unchecked(fields, (count,))
-        sample.gamma, sample._cut = self.gamma, self._cut
+        sample.gamma, sample.n_step_and_burn_in = self.gamma, self.n_step_and_burn_in
         return sample
 
 
@@ -339,11 +362,11 @@ def _as_one_row(leaf: Any) -> Any:
 
 
 def _share(buffer: ReplayBuffer) -> tuple[Any, ...]:
-    return _join, (type(buffer), buffer._settings, reduction.DupFd(buffer._core.descriptor))
+    return _join, (type(buffer), buffer.settings, reduction.DupFd(buffer.descriptor))
 
 
 def _join(kind: type[ReplayBuffer], settings: BufferSettings, handle: Any) -> ReplayBuffer:
-    return kind._joined(settings, handle.detach())
+    return kind.from_descriptor(settings, handle.detach())
 
 
 reduction.register(ReplayBuffer, _share)

@@ -56,7 +56,7 @@ class Mix:
         count = checks.integer("batch_size", batch_size)
         for index, buffer in enumerate(self.buffers):
             # At once, and not on whichever later call first happens to draw from it.
-            waits = buffer._settings.rate_limit is not None
+            waits = buffer.settings.rate_limit is not None
             if self.probabilities[index] and not waits and not buffer.ready:
                 raise Error(f"buffers[{index}] has nothing to sample yet")
         source = self._bounds.searchsorted(self._rng.random(count), side="right")
@@ -72,7 +72,10 @@ class Mix:
         sample = Sample.unchecked(
             fields | {"key": fields["key"] | source << _SOURCE_SHIFT, "source": source}, (count,)
         )
-        sample.gamma, sample._cut = self.gamma, max(buffer._cut for buffer in self.buffers)
+        sample.gamma, sample.n_step_and_burn_in = (
+            self.gamma,
+            max(buffer.n_step_and_burn_in for buffer in self.buffers),
+        )
         return sample
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
@@ -96,6 +99,15 @@ class Mix:
     def ready(self) -> bool:
         """Whether each buffer that is drawn from has something to sample."""
         return all(b.ready for b, p in zip(self.buffers, self.probabilities, strict=True) if p)
+
+    @property
+    def random_state(self) -> Any:
+        """The state of the stream that chooses each row's buffer."""
+        return self._rng.bit_generator.state
+
+    @random_state.setter
+    def random_state(self, state: Any) -> None:
+        self._rng.bit_generator.state = state
 
     def __len__(self) -> int:
         return sum(map(len, self.buffers))

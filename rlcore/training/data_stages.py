@@ -204,7 +204,7 @@ def _held_out(
     if count == 0:
         return None
     order = np.random.default_rng(seeding.derive(seed, "validation")).permutation(len(episodes))
-    kept = {"gamma": data.gamma, "fields": data.fields, "frame_stack": data._settings.frame_stack}
+    kept = {"gamma": data.gamma, "fields": data.fields, "frame_stack": data.settings.frame_stack}
     trained, held = (
         datasets.from_episodes((episodes[at] for at in part), data.spec, **kept)  # type: ignore[arg-type]
         for part in (order[count:], order[:count])

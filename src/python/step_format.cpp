@@ -35,9 +35,9 @@ StepFormat::StepFormat(Layout obs, Layout info, Layout action, size_t envs, bool
       shape_{envs, obs_.row_bytes(), info_.row_bytes(), action_.row_bytes()},
       can_restart_(can_restart),
       step_type_(std::move(step_type)),
-      names_{intern("reward"),     intern("terminated"), intern("truncated"),   intern("first"),
-             intern("restarted"),  intern("obs"),        intern("info"),        intern("final_obs"),
-             intern("final_info"), intern("ids"),        intern("_after_reset")},
+      names_{intern("reward"),     intern("terminated"), intern("truncated"),  intern("first"),
+             intern("restarted"),  intern("obs"),        intern("info"),       intern("final_obs"),
+             intern("final_info"), intern("ids"),        intern("after_reset")},
       unshown_(std::vector<size_t>{1, sizeof(ReportedEpisode)}, envs) {
   all_.resize(envs);
   std::iota(all_.begin(), all_.end(), 0);

@@ -55,6 +55,6 @@ def test_part_of_a_sample_is_refused_by_a_learner_with_another_gamma(part):
     data = {"obs": np.zeros((9, 2)), "acts": np.arange(9) % 2, "rews": [1] * 9, "dones": [0] * 9}
     buffer = rlcore.datasets.from_arrays(data, gamma=0.5, n_step=3)
     sample = buffer.sample(8)
-    assert part(sample)._cut == sample._cut
+    assert part(sample).n_step_and_burn_in == sample.n_step_and_burn_in
     with pytest.raises(ValueError, match=r"the buffer's gamma is 0\.5"):
         rlcore.DQN(buffer.spec).update(part(sample))

@@ -73,7 +73,7 @@ def test_r2d3_mixes_demonstrations_with_its_actors_steps(make):
 def test_the_ratio_is_held_and_each_step_has_the_version_that_acted():
     def slow_learner(ctx, watch):
         time.sleep(0.002)
-        counts = watch.buffer._core.counts()
+        counts = watch.buffer.counts()
         assert counts.added - 100 - 16 * ctx.updates <= 3 * 2 * 16
 
     watch = Watch(slow_learner)
@@ -88,7 +88,7 @@ def test_the_ratio_is_held_and_each_step_has_the_version_that_acted():
 def test_without_the_limiter_actors_go_on_while_the_learner_does_something_else():
     def away(ctx, watch):
         # Far more episodes than their reports would fit in a socket.
-        while watch.buffer._core.counts().added < 500_000:
+        while watch.buffer.counts().added < 500_000:
             time.sleep(0.01)
 
     watch = Watch(away)

@@ -5,7 +5,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import rlcore
 from rlcore.collect.env_checker import check
-from rlcore.envs.making import make_for_training
+from tests.envs.helpers import make_for_training
 from tests.toys import Counter, Echo, Faulty, Gate
 
 ROOMS = Gate.MASKS.tolist()

@@ -6,7 +6,7 @@ import pytest
 import rlcore
 from examples.actor_critic import ActorCritic
 from rlcore.configs import RolloutConfig
-from rlcore.envs.making import make_for_training
+from tests.envs.helpers import make_for_training
 from tests.toys import Gate, Match, Recall, Spot
 
 SEQUENCES = {"length": 3, "burn_in": 2, "n_step": 2, "target_period": 2, "memory_size": 8}

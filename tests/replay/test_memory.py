@@ -22,7 +22,7 @@ PAGES = rlcore.Spec(spaces.Box(0, 255, (4096,), np.uint8), spaces.Discrete(2))
 
 
 def touched(buffer):
-    return os.fstat(buffer._core.descriptor).st_blocks * 512
+    return os.fstat(buffer.descriptor).st_blocks * 512
 
 
 def of_size(mebibytes, **settings):

@@ -76,7 +76,7 @@ def read(buffer, count):
 def leaves_and_total(buffer):
     masses = []
     buffer._core.save(lambda counters, sections: masses.append(np.frombuffer(bytes(sections[2]))))
-    return masses[0], buffer._core.counts()
+    return masses[0], buffer.counts()
 
 
 def write_then_silence_the_first_row(buffer):
@@ -160,7 +160,7 @@ def test_a_lock_holder_that_dies_is_repaired_after():
 @pytest.mark.parametrize("fast", ["writer", "sampler"])
 def test_a_rate_limit_holds_the_ratio_whichever_side_is_faster(fast):
     buffer = shared(rate_limit=rlcore.RateLimit(4, warm_up=10, slack=5, timeout=PATIENCE))
-    counts = buffer._core.counts
+    counts = buffer.counts
     job = (write, (buffer, 0, 10**9)) if fast == "writer" else (read, (buffer, 10**9))
     process = multiprocessing.get_context("fork").Process(target=job[0], args=job[1], daemon=True)
     process.start()
