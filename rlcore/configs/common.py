@@ -1,10 +1,11 @@
-"""The settings that several learners share."""
+"""The settings that several learners share. A subclass restates one to change its default."""
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, Literal, Self, TypeAlias
 
 from rlcore.base import checks
+from rlcore.configs.fields import Count, Fraction, Positive, Size, Sizes, checks_of
 from rlcore.configs.hints import hint
 
 Activation: TypeAlias = Literal["tanh", "relu"]
@@ -14,39 +15,39 @@ Memory: TypeAlias = Literal["lstm", "gru"]
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """What every learner has. No schedule depends on a run's `steps`, so a run can be extended."""
+    """Every learner's settings. No schedule depends on `steps`, so a run can be extended."""
 
-    num_envs: int = 16
-    """Envs to collect from, unless the run is given a pool."""
-    horizon: int = 128
+    num_envs: Size = 16
+    """Number of envs to collect from, unless the run is given a pool."""
+    horizon: Size = 128
     """Steps of each env between rounds of learning."""
-    batch_size: int = 256
-    """Transitions per gradient step."""
-    hidden: tuple[int, ...] = (64, 64)
+    batch_size: Size = 256
+    """Transitions in each gradient step."""
+    hidden: Sizes = (64, 64)
     """Widths of the hidden layers."""
     activation: Activation = "tanh"
-    """Between the hidden layers."""
+    """Activation function between the hidden layers."""
     normalize_obs: bool = True
     """Standardise Box observations, other than images, by their running statistics."""
-    pixel_scale: float = 255.0
-    """Images, which are uint8 arrays of 2 to 4 axes, are divided by this."""
+    pixel_scale: Positive = 255.0
+    """Divisor of the pixels of images, which are uint8 arrays of 2 to 4 axes."""
     channels: Channels = "auto"
-    """Where an image has its channels; auto takes the shorter of those two axes."""
-    categories: tuple[int, ...] = ()
-    """Read an image's cells as categories, not pixels: how many there are in each channel."""
-    lr: float = 3e-4
+    """Position of an image's channel axis; auto takes the shorter of the first and the last."""
+    categories: Sizes = ()
+    """Number of categories in each channel, to read an image's cells as those and not as pixels."""
+    lr: Positive = 3e-4
     """Adam's learning rate."""
-    lr_steps: int = 1_000_000
+    lr_steps: Count = 1_000_000
     """Steps over which the learning rate falls linearly to a tenth; 0 keeps it constant."""
-    max_grad_norm: float = 0.5
-    """Gradients are scaled down to this norm."""
-    gamma: float = 0.99
-    """The discount."""
-    eval_every: int | None = None
+    max_grad_norm: Positive = 0.5
+    """Largest norm of the gradient, above which it is scaled down."""
+    gamma: Fraction = 0.99
+    """Discount factor."""
+    eval_every: Count | None = None
     """Steps between evaluations, or 0 for none. By default, as often as their budget allows."""
-    eval_episodes: int | None = None
+    eval_episodes: Size | None = None
     """Episodes in each evaluation. By default 20, or fewer if they are long."""
-    eval_max_length: int | None = None
+    eval_max_length: Size | None = None
     """Steps after which evaluation cuts an episode. By default, well past the longest known."""
     capture: bool = False
     """On CUDA, run each update as one CUDA graph."""
@@ -60,31 +61,17 @@ class Config:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        checks.fields(self, _sizes, "hidden", "categories")
-        checks.one_of("channels", self.channels, get_args(Channels))
-        checks.one_of("activation", self.activation, get_args(Activation))
-        checks.fields(self, checks.integer, "num_envs", "horizon", "batch_size")
-        checks.fields(self, checks.positive, "lr", "max_grad_norm", "pixel_scale")
-        checks.fields(self, checks.fraction, "gamma")
-        checks.fields(self, checks.flag, "normalize_obs", "capture", "bf16")
-        checks.fields(self, checks.count, "lr_steps")
-        if self.eval_every is not None:
-            checks.fields(self, checks.count, "eval_every")
-        for name in ("eval_episodes", "eval_max_length"):
-            if getattr(self, name) is not None:
-                checks.fields(self, checks.integer, name)
+        kind: type = type(self)
+        for name, check in checks_of(kind).items():
+            checks.fields(self, check, name)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RolloutConfig(Config):
-    """For learners that pass over each rollout several times."""
+    """The settings of a learner that passes over each rollout several times."""
 
-    epochs: int = 10
+    epochs: Size = 10
     """Passes over each rollout."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fields(self, checks.integer, "epochs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,41 +79,26 @@ class OffPolicyConfig(Config):
     """The settings of replay, less the exponent of priorities, whose name varies by learner."""
 
     num_envs: int = 8
-    """Envs to collect from, unless the run is given a pool."""
     horizon: int = 4
-    """Steps of each env between rounds of learning."""
     batch_size: int = 128
-    """Transitions per gradient step."""
     hidden: tuple[int, ...] = (128, 128)
-    """Widths of the hidden layers."""
     activation: Activation = "relu"
-    """Between the hidden layers."""
     lr: float = 1e-3
-    """Adam's learning rate."""
     max_grad_norm: float = 10.0
-    """Gradients are scaled down to this norm."""
-    steps_per_update: float = 16.0
+    steps_per_update: Positive = 16.0
     """Transitions collected for each gradient step."""
-    capacity: int = 100_000
-    """Slots of replay."""
-    warm_up: int = 1000
+    capacity: Size = 100_000
+    """Capacity of the replay buffer, in steps."""
+    warm_up: Count = 1000
     """Random steps before learning starts."""
-    n_step: int = 3
-    """Steps in each return."""
-    beta: float = 0.4
-    """The exponent of importance weights."""
-    frame_stack: int = 1
-    """How many frames the first axis of an observation has, so that replay stores each once."""
+    n_step: Size = 3
+    """Steps in each n-step return."""
+    beta: Fraction = 0.4
+    """Exponent of prioritized replay's importance weights."""
+    frame_stack: Size = 1
+    """Frames along the first axis of an observation, so that replay stores each once."""
     hold_ratio: bool = True
-    """Actors wait for the learner to keep to steps_per_update. Without it they never wait."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fields(self, checks.integer, "capacity", "n_step", "frame_stack")
-        checks.fields(self, checks.positive, "steps_per_update")
-        checks.fields(self, checks.fraction, "beta")
-        checks.fields(self, checks.count, "warm_up")
-        checks.fields(self, checks.flag, "hold_ratio")
+    """Have actors wait for the learner to keep to steps_per_update. Without it they never wait."""
 
     @property
     def prioritization(self) -> float:
@@ -136,14 +108,10 @@ class OffPolicyConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayConfig(OffPolicyConfig):
-    """For learners that train on samples of replay."""
+    """The settings of a learner that trains on samples of replay."""
 
-    alpha: float = 0.6
-    """The exponent of priorities; 0 samples uniformly."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fields(self, checks.fraction, "alpha")
+    alpha: Fraction = 0.6
+    """Exponent of replay's priorities; 0 samples uniformly."""
 
     @property
     def prioritization(self) -> float:
@@ -152,23 +120,13 @@ class ReplayConfig(OffPolicyConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class OfflineConfig(Config):
-    """For learners that train only on a dataset."""
+    """The settings of a learner that trains only on a dataset."""
 
     num_envs: int = 1
-    """Unused, since nothing is collected."""
+    """Number of envs, which is unused since nothing is collected."""
     horizon: int = 1
-    """Unused, since nothing is collected."""
+    """Steps between rounds of learning, which is unused since nothing is collected."""
     hidden: tuple[int, ...] = (256, 256)
-    """Widths of the hidden layers."""
     activation: Activation = "relu"
-    """Between the hidden layers."""
     lr: float = 1e-3
-    """Adam's learning rate."""
     max_grad_norm: float = 10.0
-    """Gradients are scaled down to this norm."""
-
-
-def _sizes(name: str, value: object) -> tuple[int, ...]:
-    if not isinstance(value, list | tuple):
-        raise TypeError(f"{name} is {value!r}, expected sizes such as (64, 64)")
-    return tuple(checks.integer(name, size) for size in value)

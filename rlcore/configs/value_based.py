@@ -1,41 +1,32 @@
 """The settings of the learners that act on action values."""
 
-import math
 from dataclasses import dataclass
-from typing import get_args
+from typing import Annotated
 
 from rlcore.base import checks
 from rlcore.configs.common import Memory, ReplayConfig
+from rlcore.configs.fields import Count, Fraction, NonNegative, Real, Size, within
 
 
 @dataclass(frozen=True, kw_only=True)
 class QConfig(ReplayConfig):
-    """What DQN and R2D2 share."""
+    """The settings that DQN and R2D2 share."""
 
     dueling: bool = True
     """Predict the state's value and each action's advantage apart."""
-    target_period: int = 100
+    target_period: Size = 100
     """Updates between copies into the target network."""
-    tau: float = 0.0
-    """If above 0, the target instead moves this far towards the network at each update."""
-    epsilon_start: float = 1.0
-    """The share of random actions at first."""
-    epsilon_end: float = 0.05
-    """The share of random actions once it has fallen."""
-    epsilon_steps: int = 30_000
-    """Steps over which it falls."""
-    epsilon_spread: float | None = None
-    """Each env, or each actor, raises epsilon to its own power from 1 to 1 + this. By default it is
-    0 for envs and 1 for actors."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fields(self, checks.flag, "dueling")
-        checks.fields(self, checks.integer, "target_period")
-        checks.fields(self, checks.count, "epsilon_steps")
-        checks.fields(self, checks.fraction, "tau", "epsilon_start", "epsilon_end")
-        if self.epsilon_spread is not None:
-            checks.fields(self, checks.number, "epsilon_spread")
+    tau: Fraction = 0.0
+    """Share of the way that the target moves at each update; 0 copies it every target_period."""
+    epsilon_start: Fraction = 1.0
+    """Share of random actions at first."""
+    epsilon_end: Fraction = 0.05
+    """Share of random actions after epsilon_steps."""
+    epsilon_steps: Count = 30_000
+    """Steps over which epsilon falls from epsilon_start to epsilon_end."""
+    epsilon_spread: NonNegative | None = None
+    """Spread of epsilon: each env, or each actor, raises it to its own power from 1 to 1 + this.
+    By default it is 0 for envs and 1 for actors."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,21 +35,17 @@ class DQNConfig(QConfig):
 
     double: bool = True
     """Choose the next action with the online network, and value it with the target."""
-    hold: float = 1.0
+    hold: Annotated[float, within(1)] = 1.0
     """Mean steps for which a random action is repeated; more reaches further where moves cancel."""
-    atoms: int = 0
-    """If above 0, learn the distribution of returns over this many values (C51)."""
-    v_min: float = -10.0
-    """The lowest of those values."""
-    v_max: float = 10.0
-    """The highest. Discounted returns outside the two are cut off."""
+    atoms: Count = 0
+    """Number of atoms in a distribution of returns (C51); 0 learns only the mean."""
+    v_min: Real = -10.0
+    """Value of C51's lowest atom. Discounted returns below it are cut off."""
+    v_max: Real = 10.0
+    """Value of C51's highest atom. Discounted returns above it are cut off."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.fields(self, checks.flag, "double")
-        checks.fields(self, lambda name, value: checks.number(name, value, 1), "hold")
-        checks.fields(self, lambda name, x: checks.number(name, x, -math.inf), "v_min", "v_max")
-        checks.fields(self, checks.count, "atoms")
         if self.atoms == 1:
             raise ValueError("atoms is 1, expected 0 or at least 2")
         if self.v_min >= self.v_max:
@@ -70,61 +57,47 @@ class R2D2Config(QConfig):
     """R2D2: DQN with a memory, for Discrete actions."""
 
     batch_size: int = 32
-    """Sequences per gradient step."""
+    """Sequences in each gradient step."""
     hidden: tuple[int, ...] = (64,)
     """Widths of the layers before the memory."""
     steps_per_update: float = 32.0
-    """Transitions collected for each gradient step."""
     n_step: int = 5
-    """Steps in each return."""
     memory: Memory = "lstm"
-    """The recurrent layer."""
-    memory_size: int = 64
-    """Its width, and that of the layer after it."""
-    length: int = 20
+    """Kind of recurrent layer."""
+    memory_size: Size = 64
+    """Hidden size of the LSTM or GRU, and of the layer after it."""
+    length: Size = 20
     """Steps that each sequence trains on."""
-    burn_in: int = 4
-    """Earlier steps that only refresh the stored state."""
-    stride: int | None = None
+    burn_in: Count = 4
+    """Steps before each sequence that only refresh the stored state."""
+    stride: Size | None = None
     """Steps between the starts of sequences; by default their length."""
     rescale: bool = True
     """Learn values squashed by a square root, so that rewards need no clipping."""
-    eta: float = 0.9
-    """A priority is this share of a sequence's largest error, and the rest of its mean."""
+    eta: Fraction = 0.9
+    """Share of a sequence's priority that is its largest error; the rest is its mean error."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.one_of("memory", self.memory, get_args(Memory))
-        checks.fields(self, checks.integer, "memory_size", "length")
-        checks.fields(self, checks.count, "burn_in")
-        checks.fields(self, checks.flag, "rescale")
-        checks.fields(self, checks.fraction, "eta")
         if self.stride is not None:
-            checks.fields(self, lambda name, x: checks.integer(name, x, 1, self.length), "stride")
+            checks.integer("stride", self.stride, 1, self.length)
 
 
 @dataclass(frozen=True, kw_only=True)
 class R2D3Config(R2D2Config):
     """R2D3: R2D2 that also learns from an expert's steps, given as --demos."""
 
-    demo_ratio: float = 0.25
-    """The chance that each sequence of a batch is a demonstration."""
-    n_step_weight: float = 1.0
-    """Of the squared n-step error."""
-    one_step_weight: float = 1.0
-    """Of the squared 1-step error."""
-    margin_weight: float = 1.0
-    """Of the margin loss on the expert's steps."""
-    margin: float = 0.8
-    """How far the expert's action should lead the others."""
-    weight_decay: float = 1e-5
-    """Of the sum of the squared weights."""
-    pretrain_updates: int = 0
+    demo_ratio: Fraction = 0.25
+    """Chance that each sequence of a batch is a demonstration."""
+    n_step_weight: NonNegative = 1.0
+    """Weight of the squared n-step error in the loss."""
+    one_step_weight: NonNegative = 1.0
+    """Weight of the squared 1-step error in the loss."""
+    margin_weight: NonNegative = 1.0
+    """Weight of the margin loss on the expert's steps."""
+    margin: NonNegative = 0.8
+    """Margin by which the value of the expert's action should lead the others."""
+    weight_decay: NonNegative = 1e-5
+    """Weight of the sum of the squared parameters in the loss."""
+    pretrain_updates: Count = 0
     """Updates on the demonstrations alone, before the policy first acts."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fields(self, checks.fraction, "demo_ratio")
-        checks.fields(self, checks.count, "pretrain_updates")
-        weights = ("n_step_weight", "one_step_weight", "margin_weight", "weight_decay")
-        checks.fields(self, checks.number, "margin", *weights)
