@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
 
 from rlcore import compute
 from rlcore.base import seeding
@@ -24,8 +24,8 @@ from rlcore.learners.batch_shapes import check_shapes
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.targets import targets_in
 from rlcore.learners.tracking import ModuleTracker
+from rlcore.learners.updating import Trainable, UpdateRunner
 from rlcore.learners.updating import Update as Update
-from rlcore.learners.updating import UpdateRunner
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.images import ImageSettings
 from rlcore.nets.networks import Network, NetworkSpec
@@ -38,7 +38,7 @@ TRANSITIONS = ("obs", "action", "reward", "next_obs", "discount", "weight")
 _NUMBERS = ("reward", "discount", "weight", "terminated", "truncated", "log_prob")
 
 
-class Learner(nn.Module):
+class Learner(Trainable):
     """Trains `policy`. Its state dict holds the networks, the optimisers and the normalisers.
 
     A subclass writes `build` and `step`, and `prepare` if it makes several passes over a batch.
@@ -47,8 +47,6 @@ class Learner(nn.Module):
     Config: ClassVar[type[Config]]
     needs: ClassVar[tuple[str, ...]] = ()
     """The fields without which a batch is refused."""
-    config: Any
-    policy: NetworkPolicy
 
     def __init__(
         self,

@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlcore import compute
 from rlcore.compute.cpu.replay import joined
@@ -20,9 +20,7 @@ from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.learners.batch_shapes import BatchForms
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.tracking import ModuleTracker
-
-if TYPE_CHECKING:
-    from rlcore.learners.base import Learner
+from rlcore.policies import NetworkPolicy
 
 _BY_FIRST_AXIS = slice(1), slice(1), None, None
 
@@ -34,6 +32,26 @@ class Update:
     metrics: dict[str, Tensor]
     priorities: Tensor | None = None
     """One per row of the batch, from learners that train on replay."""
+
+
+class Trainable(nn.Module):
+    """The part of a learner that an update runs. `Learner` describes each method."""
+
+    config: Any
+    policy: NetworkPolicy
+    device: torch.device
+    generator: torch.Generator
+    in_minibatches: bool
+    updater: "UpdateRunner"
+
+    def prepare(self, batch: Batch) -> Mapping[str, Nest]:
+        raise NotImplementedError
+
+    def step(self, batch: Batch) -> Update:
+        raise NotImplementedError
+
+    def observe(self, batch: Batch) -> None:
+        raise NotImplementedError
 
 
 class UpdateRunner(Unwatched):
@@ -64,12 +82,12 @@ class UpdateRunner(Unwatched):
     def is_multiple(self, period: int) -> bool:
         return self.count % period == 0
 
-    def refresh(self, learner: "Learner") -> None:
+    def refresh(self, learner: Trainable) -> None:
         """Bring the optimisers and targets up to date with the learner's modules."""
         if self.tracker is not None:
             self.tracker.refresh(learner)
 
-    def __call__(self, learner: "Learner", batch: Batch) -> Update:
+    def __call__(self, learner: Trainable, batch: Batch) -> Update:
         self.count += 1
         try:
             return self._run(learner, batch)
@@ -77,7 +95,7 @@ class UpdateRunner(Unwatched):
             self.count -= 1
             raise
 
-    def _run(self, learner: "Learner", batch: Batch) -> Update:
+    def _run(self, learner: Trainable, batch: Batch) -> Update:
         bf16, state, breaks = learner.config.bf16, None, None
         if isinstance(batch, Rollout):
             state, breaks = getattr(batch, "state", None), getattr(batch, "breaks", None)
@@ -99,7 +117,7 @@ class UpdateRunner(Unwatched):
         return Update(_means(metrics))
 
 
-def _refresh(learner: "Learner") -> None:
+def _refresh(learner: Trainable) -> None:
     tracker = learner.updater.tracker
     assert tracker is not None
     tracker.refresh(learner)
@@ -111,7 +129,7 @@ def _marker(shape: tuple[int, ...]) -> NDArray[np.uint8]:
     return np.empty((*shape, 0), np.uint8)
 
 
-def _rows(learner: "Learner", shape: tuple[int, ...]) -> tuple[slice | None, ...]:
+def _rows(learner: Trainable, shape: tuple[int, ...]) -> tuple[slice | None, ...]:
     """With a memory, a rollout's rows are its envs, and otherwise all of its steps."""
     if len(shape) == 1:
         return _BY_FIRST_AXIS
@@ -122,13 +140,13 @@ def _array(tensor: Tensor) -> Any:
     return tensor if tensor.dtype is torch.bfloat16 else np.ascontiguousarray(tensor.numpy())
 
 
-def _orders(learner: "Learner", table: Nest) -> Tensor:
+def _orders(learner: Trainable, table: Nest) -> Tensor:
     """[epochs, rows]: a shuffle for each."""
     count, epochs = len(next(leaves(table))), range(getattr(learner.config, "epochs", 1))
     return torch.stack([torch.randperm(count, generator=learner.generator) for _ in epochs])
 
 
-def _minibatches(learner: "Learner", orders: Any, shape: tuple[int, ...]) -> Iterator[Any]:
+def _minibatches(learner: Trainable, orders: Any, shape: tuple[int, ...]) -> Iterator[Any]:
     """Tables of indices, each row of which is a minibatch of about `batch_size` steps."""
     count = orders.shape[1]
     size = min(max(learner.config.batch_size * count // math.prod(shape), 1), count)
@@ -155,7 +173,7 @@ def _batch(fields: dict[str, Nest], state: Nest, breaks: Tensor | None, marker: 
 
 
 @contextlib.contextmanager
-def _training(learner: "Learner") -> Iterator[None]:
+def _training(learner: Trainable) -> Iterator[None]:
     learner.train()
     try:
         yield
@@ -163,7 +181,7 @@ def _training(learner: "Learner") -> Iterator[None]:
         learner.eval()
 
 
-def _step(learner: "Learner", batch: Batch) -> tuple[dict[str, Tensor], Tensor | None]:
+def _step(learner: Trainable, batch: Batch) -> tuple[dict[str, Tensor], Tensor | None]:
     with _training(learner):
         update = learner.step(batch)
     if not isinstance(update, Update):
@@ -172,7 +190,7 @@ def _step(learner: "Learner", batch: Batch) -> tuple[dict[str, Tensor], Tensor |
     return metrics, None if update.priorities is None else _reported(update.priorities, learner)
 
 
-def _reported(value: Any, learner: "Learner") -> Tensor:
+def _reported(value: Any, learner: Trainable) -> Tensor:
     tensor = (
         value.detach()
         if isinstance(value, Tensor)
@@ -181,23 +199,23 @@ def _reported(value: Any, learner: "Learner") -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
-def _observe(learner: "Learner", *given: Any) -> tuple[()]:
+def _observe(learner: Trainable, *given: Any) -> tuple[()]:
     with torch.no_grad():
         learner.observe(_batch(*given))
     return ()
 
 
-def _prepare(learner: "Learner", *given: Any) -> dict[str, Nest]:
+def _prepare(learner: Trainable, *given: Any) -> dict[str, Nest]:
     with torch.no_grad(), _training(learner):
         return dict(Batch(learner.prepare(_batch(*given))).items())
 
 
-def _step_on_rows(learner: "Learner", table: Nest, chosen: Tensor) -> dict[str, Tensor]:
+def _step_on_rows(learner: Trainable, table: Nest, chosen: Tensor) -> dict[str, Tensor]:
     rows = map_leaves(lambda column: column.index_select(0, chosen), table)
     return _step(learner, Batch.unchecked(rows, (len(chosen),)))[0]
 
 
-def _update(learner: "Learner", *given: Any) -> Nest:
+def _update(learner: Trainable, *given: Any) -> Nest:
     """A whole update. If it has minibatches, a CPU captures its parts and repeats the step."""
     if not learner.in_minibatches:
         _observe(learner, *given)

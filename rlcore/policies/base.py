@@ -1,7 +1,7 @@
 """What every trained policy shares."""
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from rlcore.compute.devices import to_tensors
 from rlcore.data import masks
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import Space, Spec
+from rlcore.data.step import Step
 from rlcore.nets.inputs import Preprocessor
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
@@ -23,9 +24,6 @@ from rlcore.policies.checking import ObsCheck
 from rlcore.policies.distributions import mask_logits
 from rlcore.policies.exporting import export
 from rlcore.policies.wiring import wire
-
-if TYPE_CHECKING:
-    from rlcore.envs import Step
 
 Choice: TypeAlias = tuple[Nest, Nest, dict[str, Nest]]
 """Actions in the env's units, the next state, and extras."""
@@ -99,11 +97,11 @@ class NetworkPolicy(nn.Module):
             return None
         return np.zeros((n, self.network.state_size), np.float32)
 
-    def act(self, step: "Step", state: Nest, *, explore: bool) -> Choice:
+    def act(self, step: Step, state: Nest, *, explore: bool) -> Choice:
         # Only for all the envs at once: the other sizes of batch are too many to trace.
         return self.act_on(step, state, explore, trace=len(step.ids) == self.spec.num_envs)
 
-    def act_on(self, step: "Step", state: Nest, explore: bool, *, trace: bool) -> Choice:
+    def act_on(self, step: Step, state: Nest, explore: bool, *, trace: bool) -> Choice:
         self._check_obs(step.obs, len(step.ids), self.inputs)
         given = self._given(step.obs, step.info.get(masks.KEY), state, step.ids, explore)
         if explore:

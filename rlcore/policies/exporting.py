@@ -1,6 +1,6 @@
 """A policy as a program that needs only torch."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -8,13 +8,28 @@ from torch import Tensor, nn
 
 from rlcore.compute.devices import to_tensors
 from rlcore.data.nest import Nest, map_leaves
-from rlcore.data.spec import Space, integer_bounds
-
-if TYPE_CHECKING:
-    from rlcore.policies.base import NetworkPolicy
+from rlcore.data.spec import Space, Spec, integer_bounds
+from rlcore.nets.inputs import Preprocessor
 
 
-def export(policy: "NetworkPolicy") -> torch.export.ExportedProgram:
+class Exportable(Protocol):
+    """The parts of a policy that its deterministic step is made of."""
+
+    spec: Spec
+    inputs: Preprocessor
+    recurrent: bool
+    needs_mask: bool
+
+    @property
+    def device(self) -> torch.device: ...
+    def initial_state(self, n: int) -> Nest: ...
+    def best_action(self, output: Tensor) -> Nest: ...
+    def read(
+        self, obs: Nest, state: Tensor | None, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]: ...
+
+
+def export(policy: Exportable) -> torch.export.ExportedProgram:
     def example(space: Space) -> Any:
         low, _ = integer_bounds(space) or (0, None)
         return np.full((2, *(space.shape or ())), low, space.dtype)
@@ -35,7 +50,7 @@ def export(policy: "NetworkPolicy") -> torch.export.ExportedProgram:
 class _Batched(nn.Module):
     """A policy on batches of tensors alone, which has no branch on their shape to trace."""
 
-    def __init__(self, policy: "NetworkPolicy") -> None:
+    def __init__(self, policy: Exportable) -> None:
         super().__init__()
         self.policy = policy
 

@@ -35,7 +35,7 @@ void translate(std::exception_ptr thrown) {
 }  // namespace
 }  // namespace rlcore
 
-PYBIND11_MODULE(_core, module) {
+PYBIND11_MODULE(extension, module) {
   using namespace rlcore;
   if (PyArray_ImportNumPyAPI() < 0) throw py::error_already_set();
   connect_host();
