@@ -20,7 +20,7 @@ _MUTATORS = {"append", "extend", "insert", "add", "pop", "popleft", "remove", "c
 
 
 def name_of(code: Any) -> str:
-    """Of a function or class, as module:name. A script's own have no module, as it has no name."""
+    """The name of a function or class, as module:name. A script's own have no module."""
     if isinstance(code, functools.partial):
         return f"partial({name_of(code.func).rpartition(':')[2]})"
     named = code if hasattr(code, "__qualname__") else type(code)
@@ -120,7 +120,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _names_and_constants(code: types.CodeType) -> list[Any]:
-    """Not the bytecode, which differs between versions of Python."""
+    """The names and constants in a function. Its bytecode differs between versions of Python."""
     operands = (step for each in _codes(code) for step in dis.get_instructions(each))
     kinds = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "LOAD_SMALL_INT")
     return [
@@ -131,7 +131,7 @@ def _names_and_constants(code: types.CodeType) -> list[Any]:
 
 
 def _parts_read(code: types.CodeType, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Of `args.gravity` or `config["gravity"]` only that part, since the rest may be anything.
+    """The outside values that code reads. Of `args.g` or `config["g"]` only that part counts.
 
     What the code itself changes, such as a count of the envs made, does not define an env.
     """

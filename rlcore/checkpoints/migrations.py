@@ -6,7 +6,7 @@ from typing import Any
 from rlcore.base import files, fingerprints
 
 VERSION = 2
-"""Of run records, checkpoints and policies."""
+"""The format version of run records, checkpoints and policies."""
 
 Content = dict[str, Any]
 
@@ -46,12 +46,12 @@ def _record_1(content: Content) -> Content:
 
 
 def _policy_1(content: Content) -> Content:
-    """Its score was not kept, so it is scored again before anything replaces it."""
+    """A version 1 policy has no score, so it is scored again before anything replaces it."""
     return _config_1(content) | {"evaluation": {"score": None, "conditions": None}}
 
 
 def _checkpoint_1(content: Content) -> Content:
-    """It has no number to tell it from a copy by, and so is never removed."""
+    """A version 1 checkpoint has no number to tell it from a copy by, and so is never removed."""
     for state in content["stages"].values():
         keys = state.keys() if isinstance(state, dict) else set()
         if keys >= {"due", "scored_at", "best", "weights"}:

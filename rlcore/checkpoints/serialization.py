@@ -20,7 +20,7 @@ from rlcore.replay import ReplayBuffer
 
 @dataclasses.dataclass(frozen=True)
 class Contents:
-    """In a state, stands for what a buffer holds. It is read back as the path of its file."""
+    """A buffer's contents as a part of a state. They are read back as the path of their file."""
 
     buffer: ReplayBuffer
 

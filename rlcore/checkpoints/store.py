@@ -23,7 +23,7 @@ _FIRST_DRAFT, _DRAFT = "checkpoint-first.partial", "checkpoint.partial"
 class _Stored:
     path: Path
     is_original: bool
-    """It is under the number that it was written with, and so is no copy of the user's."""
+    """The checkpoint is under the number that it was written with, and so is no user's copy."""
     updates: int
     mark: int
     """When its state's inode last changed, which no copy can take over."""
@@ -32,7 +32,7 @@ class _Stored:
     """The number and mark of those that were to be removed once it was written."""
 
     def remove(self) -> None:
-        """Only the files that were written here, and nothing through a link."""
+        """Delete the files that rlcore wrote here, and nothing through a link."""
         state = self.path / _STATE
         with contextlib.suppress(OSError):
             if self.is_original and not self.path.is_symlink() and _mark(state) == self.mark:

@@ -79,7 +79,7 @@ def _flags(kind: Any) -> Iterator[str]:
 
 
 def rounded(number: float) -> str:
-    """To a tenth, and to three digits where that is finer."""
+    """The number to a tenth, or to three digits where that is finer."""
     return f"{number:.1f}" if abs(number) >= 10 else f"{number:.3g}"
 
 

@@ -20,7 +20,7 @@ class Arguments(EpisodeFlags):
     """Score a run's best policy on fresh episodes."""
 
     video: Path | None = None
-    """Also film one episode into this .mp4 file."""
+    """An .mp4 file to film one episode into."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print only a JSON summary on standard output."""
 

@@ -26,7 +26,7 @@ class Options(EnvFlags):
     data: Path | None = None
     """Train offline on this .npz, HDF5 or replay file, or Minari folder; the env evaluates."""
     demos: Path | None = None
-    """For r2d3: an expert's steps, in any of those forms."""
+    """An expert's steps for r2d3, in any form that --data takes."""
     actors: int | None = None
     """Processes that collect, each from num_envs envs, while this one learns."""
     ray: str | None = None
@@ -44,7 +44,7 @@ class Options(EnvFlags):
     threads: int | None = None
     """The most threads to compute on; by default the usable cores."""
     tensorboard: bool = False
-    """Also log to TensorBoard, in the run's folder."""
+    """Log to TensorBoard too, in the run's folder."""
     quiet: bool = False
     """Show no progress."""
     json: bool = False

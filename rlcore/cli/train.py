@@ -27,9 +27,9 @@ class Arguments(launch.Options):
     """
 
     seed: int | None = None
-    """Covers envs, exploration, sampling and weights; by default 0."""
+    """Seed for envs, exploration, sampling and weights; by default 0."""
     run_dir: Path | None = None
-    """Where to keep checkpoints, metrics and the policy; without it nothing is written."""
+    """Folder for checkpoints, metrics and the policy; without it nothing is written."""
     resume: bool = False
     """Carry on the run in --run-dir, or start it if there is none."""
     init: Path | None = None

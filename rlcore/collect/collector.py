@@ -92,7 +92,7 @@ class Collector:
 
         self.envs, self.buffer = envs, buffer
         self.stats: Stats | None = None
-        """Those of the last call, whichever method it was."""
+        """The statistics of the last call, whichever method it was."""
         self._explore, self._overlap = explore, overlap
         self._seed = envs.first_seed if seed is None else seed
         self._stores = buffer is not None and bool(buffer.fields or buffer.sequences)
@@ -368,7 +368,7 @@ class Collector:
 
 
 def _successor_fields(envs: Pool, buffer: ReplayBuffer | None) -> dict[str, tuple[int, int]]:
-    """For each field next_KEY, its position and that of the info column which fills it."""
+    """The position of each field next_KEY, and that of the info column which fills it."""
     found = {}
     for position, (name, field) in enumerate(buffer.fields.items() if buffer is not None else ()):
         key = name.removeprefix(SUCCESSOR)

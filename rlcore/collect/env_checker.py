@@ -34,7 +34,7 @@ class Report:
     steps: int = 0
     episodes: int = 0
     masked: set[tuple[bool, bool]] = dataclasses.field(default_factory=set)
-    """For the infos that were acted on: whether from a reset, and whether with an action mask."""
+    """The kinds of info that were acted on: whether from a reset, and whether with a mask."""
 
 
 def check(
@@ -143,7 +143,7 @@ def _alike(one: Step, row: int, other: Step, other_row: int) -> bool:
 
 
 def _inspect(report: Report, space: Nest, obs: Nest, name: str = "obs") -> None:
-    """For what a pool lets through. It refuses wrong shapes, NaN and bad discrete values itself."""
+    """Look for the faults that a pool lets through. It refuses bad shapes and values itself."""
     if isinstance(space, dict | tuple):
         for key in space if isinstance(space, dict) else range(len(space)):
             _inspect(report, space[key], obs[key], f"{name}[{key!r}]")

@@ -38,7 +38,7 @@ class Evaluation(Stats):
 
     @property
     def standard_error(self) -> float:
-        """Of the mean; 0 for a single episode."""
+        """The standard error of the mean return; 0 for a single episode."""
         count = len(self.returns)
         return float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else 0.0
 

@@ -97,7 +97,7 @@ class Captured(Unwatched, Generic[_ReplayT]):
 
     @contextlib.contextmanager
     def modes(self) -> Iterator[None]:
-        """Those that the function runs in, whatever the caller's are."""
+        """The gradient and inference modes that the function runs in, whatever the caller's."""
         gradients = self.options.get("gradients", False)
         with torch.inference_mode(False), torch.set_grad_enabled(gradients):
             yield

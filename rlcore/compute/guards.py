@@ -193,7 +193,7 @@ class Watcher:
             self._visit(scope[name], name)
 
     def _look_into(self, module: types.ModuleType, names: set[str]) -> None:
-        """For a module that is passed around, so that any code may take any of its names."""
+        """Watch all of a module that is passed around, since any code may take any of its names."""
         scope, everything = vars(module), self._all_names and not purity.is_trusted(module.__name__)
         if purity.is_impure(module.__name__):
             return self.refuse(f"uses {module.__name__}, whose results a replay would repeat")

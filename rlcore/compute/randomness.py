@@ -24,7 +24,7 @@ lock = threading.RLock()
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.streams: dict[Generator, Generator] = {}
-        """For each global generator, the run's own. Empty outside a run, and during a loan."""
+        """The run's own stream for each global generator. Empty outside a run, or while lent."""
 
 
 _thread = _Thread()
@@ -168,7 +168,7 @@ def global_generator(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Generator
 
 
 def _globals(device: torch.device) -> dict[str, Generator]:
-    """By their names in a checkpoint."""
+    """torch's global generators, by their names in a checkpoint."""
     if device.type != "cuda":
         return {"torch": torch.default_generator}
     torch.cuda.init()

@@ -55,7 +55,7 @@ def mean(tensor: Tensor) -> Tensor:
 
 
 def mean_of_each(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    """The same for several, in one exchange."""
+    """The mean of each tensor over the ranks, in one exchange."""
     if _count == 1:
         return tensors
     flat = mean(torch.cat([tensor.reshape(-1) for tensor in tensors]))

@@ -39,7 +39,7 @@ def is_tracing() -> bool:
 
 
 def torch_is_plain() -> bool:
-    """False while torch's operations do anything but compute their usual results."""
+    """Whether torch's operations just compute their usual results, as a replay does."""
     return not (
         is_tracing()
         or torch.is_autocast_enabled("cpu")
@@ -63,7 +63,7 @@ def threads(count: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    """The same for torch's own operations. Other threads keep their counts."""
+    """The most threads for this thread's torch operations within the block."""
     before = _exchange_torch_threads(count)
     try:
         yield

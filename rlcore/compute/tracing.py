@@ -52,7 +52,7 @@ class Operation(NamedTuple):
     constants: list[Tensor] | None
     """The results, if they are the same at every call."""
     ordered: bool
-    """It draws random numbers or talks to other processes, so it is neither dropped nor moved."""
+    """The operation draws random numbers or talks to other ranks, so it is not dropped or moved."""
 
 
 @dataclass

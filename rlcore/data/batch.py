@@ -100,7 +100,7 @@ class Rollout(Recorded):
     __slots__ = ("breaks", "state")
     state: Nest
     breaks: Any
-    """If a learner sets it: the flat indices of the steps that the next row does not follow."""
+    """The flat indices of the steps that the next row does not follow, if a learner sets them."""
 
 
 class Sample(Batch):

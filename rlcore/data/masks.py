@@ -33,13 +33,13 @@ def allowed(mask: Any) -> Any:
 
 
 def of_successors(mask: NDArray[Any], ends: NDArray[np.bool_]) -> NDArray[Any]:
-    """From consecutive steps' masks. After an episode's end, where none is known, it allows all."""
+    """Each successor's mask, from those of consecutive steps. After an end it allows all."""
     following = np.roll(mask, -1, 0)
     following[ends] = following[-1] = 1
     return following
 
 
 def pick(flags: NDArray[np.bool_], unit: NDArray[np.float64]) -> NDArray[np.int64]:
-    """For each row, the allowed action that a uniform draw from [0, 1) stands for."""
+    """The allowed action of each row that a uniform draw from [0, 1) stands for."""
     counts = flags.cumsum(1)
     return (counts <= np.floor(unit * counts[:, -1])[:, None]).sum(1)  # type: ignore[no-any-return]

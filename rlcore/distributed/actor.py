@@ -28,7 +28,7 @@ from rlcore.replay import ReplayBuffer
 from rlcore.replay.settings import BufferSettings
 
 VERSION_FIELD = "policy_version"
-"""Of each stored step: how many updates the policy that acted had had, or -1 if none acted."""
+"""Replay's field for how many updates the policy that acted had had, or -1 if none acted."""
 
 STATE_EXTRA = "acted_from"
 LOSS_NOTICE = "%s; its open episodes are truncated, and a new one takes its place"
@@ -93,7 +93,7 @@ class Chunk:
     version: int
     stats: Stats
     rollout: Rollout | None
-    """None if the steps have gone straight into shared replay."""
+    """The steps, or None if they have gone straight into shared replay."""
     after_gap: bool = False
     """The actor's chunk before this one never arrived, so its open episodes do not go on here."""
 

@@ -66,7 +66,7 @@ class RayActors:
         return True
 
     def receive(self, timeout: float) -> list[Chunk]:
-        """At most one chunk of each actor, in the order in which it was asked for them."""
+        """The chunks that have arrived: at most one of each actor, in the order asked for."""
         self._ask()
         oldest = [calls[0] for calls in self._calls]
         ray.wait(oldest, num_returns=1, timeout=timeout)

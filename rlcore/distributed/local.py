@@ -149,7 +149,7 @@ class _Member:
         return False
 
     def hangs_up(self, seconds: float) -> bool:
-        """Whether it does within that time, as it does before it closes its envs."""
+        """Whether the actor hangs up within that time, as it does before closing its envs."""
         if self.connection.closed:
             return False
         waiting = select.poll()

@@ -30,7 +30,7 @@ def pack(policy: NetworkPolicy, version: int) -> Weights:
 
 
 def unpack(weights: Weights, policy: NetworkPolicy) -> None:
-    """In place, so that the native kernels' views of the policy stay valid."""
+    """Copy the weights into the policy in place, so that its captured program stays valid."""
     start = 0
     for tensor in _tensors(policy):
         part = torch.from_numpy(weights.data[start : start + tensor.nbytes].copy())
@@ -57,7 +57,7 @@ class SharedWeights:
         return cls(_core.unnamed_memory(_HEADER.size + sum(t.nbytes for t in _tensors(policy))))
 
     def post(self, weights: Weights) -> bool:
-        """False, with nothing written, if a reader is in the middle of copying."""
+        """Write the weights. Gives False, with nothing written, while a reader is copying."""
         try:
             fcntl.lockf(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):

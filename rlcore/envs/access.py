@@ -46,7 +46,7 @@ def set_attr(env: Env, name: str, value: Any) -> None:
 
 
 def add_attr(env: Env, name: str, value: Any) -> None:
-    """As `set_attr`, but a new name goes on the outermost wrapper."""
+    """Set an attribute, and put one that is new on the outermost wrapper."""
     try:
         set_attr(env, name, value)
     except UnknownAttributeError:

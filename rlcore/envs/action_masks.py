@@ -61,7 +61,7 @@ def probe_actions(space: Any) -> Iterator[np.int64]:
 
 
 def warn_if_masked(apply: Callable[..., list[Any]], space: Any) -> None:
-    """For an action space that takes no masks. `apply` is a pool's way into its envs."""
+    """Warn of masks for an action space that takes none. `apply` is the pool's method."""
     with contextlib.suppress(access.UnreachableError):
         if apply([0], access.has_attr, METHOD)[0]:
             _log.warning("%s() is not used: masks need Discrete actions, not %s", METHOD, space)

@@ -42,12 +42,12 @@ class Backend(ABC):
         return None
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
-        """False, with nothing changed, if these envs cannot carry on from it."""
+        """Carry on from a snapshot. Gives False, with nothing changed, if these envs cannot."""
         return False
 
     def set_attr(self, ids: list[int], name: str, value: Any) -> None:
         self.apply(ids, access.set_attr, name, value)
 
     def add_attr(self, ids: list[int], name: str, value: Any) -> None:
-        """As `set_attr`, but an env that lacks the attribute gains it."""
+        """Set an attribute, which an env that lacks it gains."""
         self.apply(ids, access.add_attr, name, value)

@@ -168,7 +168,7 @@ class _CallInterrupted(BaseException):
 
 
 class EnvCloser:
-    """In a worker: closes its envs, and reports on each over `channel`.
+    """Closes a worker's envs from inside it, and reports on each over `channel`.
 
     If the main thread is stuck beyond the reach of a signal, a second one closes the other envs.
     """

@@ -16,7 +16,7 @@ from rlcore.base import files
 from rlcore.errors import Error
 
 CMAKE_DIR = Path(__file__).parents[1] / "cmake"
-"""For `-Drlcore_DIR=`, so that `find_package(rlcore CONFIG)` gives the target `rlcore::env`."""
+"""The folder for `-Drlcore_DIR=`, where `find_package(rlcore CONFIG)` finds `rlcore::env`."""
 SUFFIXES = (".cpp", ".cc", ".cxx", ".so")
 
 _INCLUDE_DIR = Path(__file__).parents[1] / "include"

@@ -21,7 +21,7 @@ class EvaluationEnvs:
 
     @classmethod
     def like(cls, envs: Pool, seed: int) -> Self | None:
-        """None if `envs` was given ready-made envs. The caller closes the result."""
+        """More of `envs`, for the caller to close, or None if it was given ready-made envs."""
         if envs.config.is_ready_made:
             return None
         config, _ = envs.config.in_miniature(NATIVE_EVAL_ENVS if envs.native else PYTHON_EVAL_ENVS)

@@ -71,7 +71,7 @@ def describe_exit(status: int | None) -> str:
 
 
 def serve_parent(parent: int, socket: int) -> Connection:
-    """In the new interpreter: leave signals to the parent, die with it, and connect to it."""
+    """Have the new interpreter leave signals to its parent, die with it, and connect to it."""
     _core.die_with_parent(parent)
     faulthandler.enable()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -81,7 +81,7 @@ def serve_parent(parent: int, socket: int) -> Connection:
     connection = Connection(socket)
 
     def leave() -> None:
-        """In a child that an env forked: hold nothing of ours, and heed signals as usual."""
+        """Have a child that an env forked hold nothing of ours, and heed signals as usual."""
         connection.close()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

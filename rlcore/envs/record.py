@@ -26,7 +26,7 @@ class Attribute:
 
     name: str
     ids: list[int] | None
-    """None for every env."""
+    """The envs that have the value, or None for all."""
     text: str
     stored: list[Any]
     """The value as JSON, or nothing if it has no such form."""
@@ -38,9 +38,9 @@ class EnvRecord:
     source: str | None
     """The id, module:factory or file that the env was given as, if it was given as text."""
     options: dict[str, Any]
-    """Those of `make`'s keywords that JSON holds."""
+    """The keywords for `make` that JSON can hold."""
     num_envs: int | None
-    """Only if the envs differ from one another."""
+    """The number of envs, but only if they differ from one another."""
     arguments: Texts | None
     """The factory, keywords and wrappers. None where an earlier format did not keep them."""
     captured: Texts
@@ -48,7 +48,7 @@ class EnvRecord:
     built: Texts
     """What the envs themselves show, for where a name says too little, as a lambda's does."""
     attributes: list[Attribute] | None
-    """Those set before the run began."""
+    """The attributes that were set before the run began."""
     last_attributes: list[Attribute] | None
 
     @classmethod
@@ -123,7 +123,7 @@ class EnvRecord:
 
     @property
     def wrappers(self) -> list[str]:
-        """Their names."""
+        """The names of the wrappers, innermost first."""
         keys = (key.removeprefix("env 0: ") for key in self.arguments or ())
         texts = (self.arguments or {}).values()
         return [text for key, text in zip(keys, texts, strict=True) if key.startswith("wrappers[")]

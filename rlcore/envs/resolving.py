@@ -1,4 +1,4 @@
-"""From whatever a user passes as an env to one value, with every name in it looked up."""
+"""Turns whatever a user passes as an env into one value, with every name in it looked up."""
 
 import dataclasses
 import difflib

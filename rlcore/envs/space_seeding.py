@@ -76,7 +76,7 @@ def seed_spaces(env: Any, seed: int | None) -> None:
 
 
 def space_seed(seed: int, name: str, depth: int) -> int:
-    """For the space of that name, `depth` wrappers out from the env. Any generator takes it."""
+    """The seed of the space of that name, `depth` wrappers out. Any generator takes it."""
     return seeding.derive(seed, f"{name} {depth}") % 2**31
 
 

@@ -58,7 +58,7 @@ def why_no_twin(factories: Sequence[EnvFactory]) -> str | None:
 
 
 class TwinBackend(NativeBackend):
-    """It has its original's attributes and rendering, through a Python stand-in."""
+    """Runs a C++ twin, with its original's attributes and rendering through a Python stand-in."""
 
     _largest_value = _LARGEST_VALUE
 

@@ -99,7 +99,7 @@ def _apply_async(
 
 
 def _wrapper_names(env: Vector) -> list[set[str]]:
-    """For each env. Only an env's text, `<Outer<Inner<...>>>`, shows them across processes."""
+    """Each env's wrappers. Only its text, `<Outer<Inner<...>>>`, shows them across processes."""
     texts = env.call("__str__") if isinstance(env, AsyncVectorEnv) else [""] * env.num_envs
     return [set(re.findall(r"<(\w+)(?=<)", text)) for text in texts]
 

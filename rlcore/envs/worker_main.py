@@ -24,7 +24,7 @@ from rlcore.errors import EnvError
 
 
 class Worker:
-    """Its public methods are the commands that the pool can send."""
+    """A worker's envs. The public methods are the commands that the pool can send."""
 
     def __init__(self, signals: _core.WorkerSignals, index: int) -> None:
         self.loop: _core.WorkerLoop | None = None

@@ -28,7 +28,7 @@ class Adam(nn.Module):
     ) -> None:
         super().__init__()
         self.given = list(dict.fromkeys(parameters))
-        """Its parameters, frozen ones included."""
+        """The optimiser's parameters, frozen ones included."""
         # The frozen ones get moments only once one of them is unfrozen, and then after the others.
         self._trained = [p for p in self.given if p.requires_grad]
         self._sizes = [parameter.numel() for parameter in self._trained]

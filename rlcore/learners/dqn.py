@@ -17,7 +17,7 @@ from rlcore.policies.distributions import mask_logits
 
 
 class DQN(base.Learner):
-    """For Discrete actions. `update` takes a sample of replay.
+    """Deep Q-learning, for Discrete actions. `update` takes a sample of replay.
 
     Its priorities are |TD error|, or with `atoms` the divergence from the target distribution.
     """

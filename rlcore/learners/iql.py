@@ -19,7 +19,7 @@ _LOG_STD_FLOOR = -3.0
 
 
 class IQL(base.Learner):
-    """For Discrete actions or a bounded Box, from a dataset. Its priorities are |TD error|.
+    """Implicit Q-learning from a dataset, for Discrete or Box actions. Priorities are |TD error|.
 
     Only the data's own actions are ever valued, so its targets need no mask.
     """

@@ -10,7 +10,7 @@ from rlcore.learners.adam import Adam
 
 
 class Optimizers:
-    """Those among the attributes of a module and its parts, or in lists, tuples and dicts there."""
+    """The optimisers among the attributes of a module and its parts, or in containers there."""
 
     def __init__(self, module: nn.Module) -> None:
         self._own = [part for part in module.modules() if isinstance(part, Adam)]
@@ -40,7 +40,7 @@ class Optimizers:
             group["lr"] = group.setdefault("first_lr", float(group["lr"])) * factor
 
     def state_dict(self) -> dict[str, Any]:
-        """Of torch's. rlcore's keep theirs in buffers."""
+        """The state of torch's optimisers. rlcore's keep theirs in buffers."""
         return {name: _plain(each.state_dict()) for name, each in self._stateful.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -30,7 +30,7 @@ _MOST_BREAKS = 1 / 16
 
 
 class PPO(base.Learner):
-    """For Discrete or Box actions. `update` takes a rollout.
+    """Proximal policy optimisation, for Discrete or Box actions. `update` takes a rollout.
 
     The critic is a network of its own or, with a `memory`, a second head on the actor's.
     """
@@ -112,7 +112,7 @@ class PPO(base.Learner):
         return super().update(rollout)
 
     def prepare(self, batch: Batch) -> dict[str, Nest]:
-        """With a memory, a row is one env's whole horizon and the state at its start."""
+        """The rows to train on. With a memory, each is one env's horizon and its first state."""
         config, steps = self.config, batch.flatten()
         state = batch.state if self.policy.recurrent else None
         seen, actor, after = self._shared(steps, state)

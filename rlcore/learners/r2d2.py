@@ -36,7 +36,7 @@ class TrainedSteps(NamedTuple):
 
 
 class R2D2(base.Learner):
-    """For Discrete actions. `update` takes sequences, and gives one priority for each."""
+    """Recurrent DQN, for Discrete actions. `update` takes sequences, and gives each a priority."""
 
     Config = R2D2Config
     needs: ClassVar[tuple[str, ...]] = (
@@ -177,7 +177,7 @@ class R2D2(base.Learner):
 
 
 def at_rows(sequences: Nest, rows: Tensor, *, flat: bool = False) -> Nest:
-    """From leaves [B, L, ...], those `rows` [T, B] as [T, B, ...], or `flat` as [T * B, ...]."""
+    """The `rows` [T, B] of leaves [B, L, ...], as [T, B, ...] or `flat` as [T * B, ...]."""
 
     def select(leaf: Tensor) -> Tensor:
         index = rows.expand(-1, len(leaf)).view(-1, len(leaf), *[1] * (leaf.dim() - 2))

@@ -15,7 +15,7 @@ from rlcore.replay import Field
 
 
 class R2D3(R2D2):
-    """Its sequences have the field `is_expert`, and usually come from a `Mix` of two buffers."""
+    """R2D2 with demonstrations: sequences have the field `is_expert`, usually from a `Mix`."""
 
     Config = R2D3Config
     needs = (*R2D2.needs, "is_expert")

@@ -17,7 +17,7 @@ from rlcore.policies import SquashedGaussianPolicy
 
 
 class SAC(base.Learner):
-    """For a bounded Box. `update` takes a sample of replay; its priorities are |TD error|."""
+    """Soft actor-critic, for a bounded Box. `update` takes a sample of replay."""
 
     Config = SACConfig
     needs = base.TRANSITIONS

@@ -15,7 +15,7 @@ from rlcore.policies import DeterministicPolicy
 
 
 class TD3(base.Learner):
-    """For a bounded Box. `update` takes a sample of replay; its priorities are |TD error|."""
+    """Twin delayed DDPG, for a bounded Box. `update` takes a sample of replay."""
 
     Config = TD3Config
     needs = base.TRANSITIONS

@@ -25,7 +25,7 @@ _TRACKING = 0.02
 
 
 class TD3VAE(TD3):
-    """For a bounded Box. Each update steps the VAE, and then TD3 on rows not tagged `warm_up`."""
+    """TD3 on a VAE's latents. An update steps the VAE, then TD3 on rows not tagged `warm_up`."""
 
     Config = TD3VAEConfig
     config: TD3VAEConfig

@@ -60,9 +60,9 @@ class UpdateRunner(Unwatched):
     def __init__(self) -> None:
         self.count = 0
         self.optimizers: Optimizers | None = None
-        """None until they have been looked for since the learner's attributes last changed."""
+        """The learner's optimisers, or None if its attributes have changed since the last look."""
         self.tracker: ModuleTracker | None = None
-        """None until the learner has been built."""
+        """The tracker of the learner's modules, once the learner has been built."""
         self.accepted = BatchForms()
         """The forms of the batches that have been learned from."""
         self._whole = compute.OnCpu(_update, gradients=True, collective=True, refresh=_refresh)
@@ -130,7 +130,7 @@ def _marker(shape: tuple[int, ...]) -> NDArray[np.uint8]:
 
 
 def _rows(learner: Trainable, shape: tuple[int, ...]) -> tuple[slice | None, ...]:
-    """With a memory, a rollout's rows are its envs, and otherwise all of its steps."""
+    """The axes that are a batch's rows: a rollout's envs with a memory, and else all its steps."""
     if len(shape) == 1:
         return _BY_FIRST_AXIS
     return slice(1, 2) if learner.policy.recurrent else slice(len(shape)), slice(1), None, None

@@ -27,7 +27,7 @@ class KeepsBest:
         self.on_best: Callable[[Best], object] = id
         """Called after each scoring, with the best so far."""
         self.last_weights: dict[str, Any] | None = None
-        """Those that training reached, once the best have taken their place."""
+        """The weights that training reached, once the best have taken their place."""
         self._kept: Best | None = None
         self._rival: Best | None = None
         self._state: dict[str, Any] = {"due": None, "scored_at": None, "pending": False}
@@ -130,7 +130,7 @@ class KeepsBest:
         raise NotImplementedError
 
     def _score(self, ctx: Context) -> float:
-        """The same, for the weights that training has reached, and so with a report to `ctx`."""
+        """The score of the weights that training has reached, which is also reported to `ctx`."""
         raise NotImplementedError
 
     def _beats(self, score: float | None, other: float | None) -> bool:

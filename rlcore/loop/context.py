@@ -81,7 +81,7 @@ class OnlineContext(Context):
     longest_episode: int = 0
 
     stats: Stats | None = per_iteration()
-    """Of what was collected."""
+    """The statistics of what this iteration collected."""
     exploration: dict[str, float] = per_iteration(dict)
 
     @property

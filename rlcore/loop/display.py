@@ -63,7 +63,7 @@ class Display:
             self.say(f"{figures}  {speed}")
 
     def show_evaluation(self, steps: int) -> None:
-        """Of one that has kept the display waiting."""
+        """Show the progress of an evaluation that has kept the display waiting."""
         live = self._live if self._live and self._live.is_started else None
         if time.monotonic() < self._shown_at + (_LIVE_SECONDS if live else _PLAIN_LINE_SECONDS):
             return

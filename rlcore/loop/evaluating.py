@@ -30,7 +30,7 @@ _MORE_FOR_STOPPING = 8
 
 @dataclasses.dataclass(frozen=True)
 class _Budget:
-    """In steps of the evaluation's envs."""
+    """What evaluation may cost, in steps of its envs."""
 
     at_first: int
     per_work: float

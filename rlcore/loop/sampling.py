@@ -1,4 +1,4 @@
-"""Between replay and a learner: samples one way, and priorities the other."""
+"""Carries samples from replay to a learner, and priorities back."""
 
 from collections.abc import Callable
 from typing import Any

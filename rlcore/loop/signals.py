@@ -111,7 +111,7 @@ _active = _OfThisThread()
 
 
 def current() -> Signals:
-    """Those being deferred. Outside `deferred`, none is ever caught."""
+    """The signals being deferred. Outside `deferred`, none is ever caught."""
     return _active.signals or Signals()
 
 

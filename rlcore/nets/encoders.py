@@ -1,4 +1,4 @@
-"""From prepared observations to a row of features each."""
+"""Encoders, which turn prepared observations into a row of features each."""
 
 import math
 from collections.abc import Callable

@@ -27,7 +27,7 @@ def is_image(space: Space) -> bool:
 
 
 class ImageReader(nn.Module):
-    """From a batch of one image leaf to floats [B, *shape], whose shape is (C, H, W).
+    """Turns a batch of one image leaf into floats [B, *shape], whose shape is (C, H, W).
 
     Two axes are a single channel. Of four, the first is a stack of frames, which join the channels.
     """

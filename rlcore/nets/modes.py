@@ -27,6 +27,6 @@ def kept_in_eval(module: nn.Module, within_frozen: bool = False) -> list[nn.Modu
 
 
 def _is_frozen(module: nn.Module) -> bool | None:
-    """None for a module without parameters."""
+    """Whether all of a module's parameters are frozen, or None if it has none."""
     flags = [parameter.requires_grad for parameter in module.parameters()]
     return not any(flags) if flags else None

@@ -63,6 +63,6 @@ def in_dtype_of(module: nn.Module, features: Tensor) -> Tensor:
 
 
 def through(module: nn.Module, features: Tensor) -> Tensor:
-    """In and out in the weights' dtype, so that under autocast the losses keep their precision."""
+    """Run a module in and out in its weights' dtype, so that losses stay precise under autocast."""
     features = in_dtype_of(module, features)
     return module(features).to(features.dtype)  # type: ignore[no-any-return]

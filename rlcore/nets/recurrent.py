@@ -54,7 +54,7 @@ class RecurrentNetwork(nn.Module):
         return self
 
     def advance(self, inputs: Nest, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The same, with what the head reads in place of its outputs."""
+        """One step's features, which the head reads, and the state after it."""
         seen = self._embed(inputs)
         parts = self._step(self._drive(seen), self._parts(state))
         return torch.cat([parts[0], seen], 1), torch.cat(parts, 1)

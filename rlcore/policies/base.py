@@ -17,8 +17,8 @@ from rlcore.data import masks
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import Space, Spec
 from rlcore.data.step import Step
-from rlcore.nets.inputs import Preprocessor
 from rlcore.nets.networks import Network
+from rlcore.nets.preprocessor import Preprocessor
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.policies.checking import ObsCheck
 from rlcore.policies.distributions import mask_logits
@@ -49,9 +49,9 @@ class NetworkPolicy(nn.Module):
         self.noise = _core.Noise(seeding.derive(seed, "exploration"))
         self.mask_in_obs = masks.in_observation(spec)
         self.needs_mask = False
-        """It was trained with masks from the info, so its scores of masked actions mean nothing."""
+        """The policy was trained with masks from the info, and so cannot act without one."""
         self.bf16 = False
-        """It acts at the precision of a learner whose config has `bf16`."""
+        """The policy acts at the precision of a learner whose config has `bf16`."""
         self.acting = compute.OnCpu(NetworkPolicy._choose, acting=True)
         self._calls = compute.OnCpu(NetworkPolicy._choose)
 
@@ -60,7 +60,7 @@ class NetworkPolicy(nn.Module):
         return self.inputs.placement.device
 
     def best_action(self, output: Tensor) -> Tensor:
-        """In the env's units."""
+        """The deterministic actions for what `read` gave, in the env's units."""
         raise NotImplementedError
 
     def draws_per_step(self) -> tuple[int, int]:
@@ -109,7 +109,7 @@ class NetworkPolicy(nn.Module):
         return self._run(self.acting, given, trace)
 
     def captured(self, layout: CollectorLayout, state: Nest, explore: bool) -> Any:
-        """For a collector's loop: this policy with no Python in it, None, or else UNTRACED."""
+        """This policy as the collector's C++ loop can run it; or None; or else UNTRACED."""
         if type(self).act is not NetworkPolicy.act or "act" in vars(self):
             return None
         if layout.example is None or self.needs_mask != layout.needed_mask:
@@ -165,7 +165,7 @@ class NetworkPolicy(nn.Module):
         return self.network(inputs)  # type: ignore[no-any-return]
 
     def scores(self, output: Tensor) -> Tensor:
-        """For discrete actions, one number each that a mask can strike out."""
+        """The network's output as one number per discrete action, which a mask can strike out."""
         return output
 
     def _given(self, obs: Nest, mask: Any, state: Nest, ids: Any, explore: bool) -> dict[str, Nest]:

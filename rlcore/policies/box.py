@@ -47,7 +47,7 @@ class BoxPolicy(NetworkPolicy):
         return 0, self.centre.numel()
 
     def env_action(self, unit: Tensor) -> Tensor:
-        """From [B, A] on that scale to the env's units, shape and bounds."""
+        """Actions in the env's units, shape and bounds, from [B, A] on the scale of -1 to 1."""
         scaled = unit.reshape(-1, *self.centre.shape).to(self.centre.dtype)
         return torch.addcmul(self.centre, scaled, self.radius).clamp(self.low, self.high)
 

@@ -11,7 +11,7 @@ from rlcore.compute.guards import Unwatched
 from rlcore.compute.switch import is_tracing
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import Space, Spec, obs_layout
-from rlcore.nets.inputs import Preprocessor
+from rlcore.nets.preprocessor import Preprocessor
 
 
 class ObsCheck(Unwatched):
@@ -37,7 +37,7 @@ class ObsCheck(Unwatched):
 
 
 def _has_values(tensor: Tensor) -> bool:
-    """False within a trace, a transform or the recording of a CUDA graph."""
+    """Whether a tensor can be read, as it cannot in a trace, a transform or a CUDA capture."""
     return not (
         is_tracing()
         or tensor.is_meta

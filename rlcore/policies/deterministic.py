@@ -70,7 +70,7 @@ class LatentPolicy(DeterministicPolicy):
         return 0, self.latent_size
 
     def latent(self, unit: Tensor) -> Tensor:
-        """From [-1, 1] to the range."""
+        """The latent within `latent_range` for a point within -1 to 1."""
         low, high = self.latent_range[0], self.latent_range[1]
         return low + (high - low) * (unit + 1) / 2
 

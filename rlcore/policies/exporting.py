@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlcore.compute.devices import to_tensors
 from rlcore.data.nest import Nest, map_leaves
 from rlcore.data.spec import Space, Spec, integer_bounds
-from rlcore.nets.inputs import Preprocessor
+from rlcore.nets.preprocessor import Preprocessor
 
 
 class Exportable(Protocol):

@@ -282,7 +282,7 @@ class ReplayBuffer:
         return buffer
 
     def viewed_as(self, spec: Spec) -> Self:
-        """The same memory under a spec whose rows have the same bytes."""
+        """This buffer's memory under another spec, whose rows have the same bytes."""
         settings = dataclasses.replace(self.settings, spec=spec)
         return self.from_descriptor(settings, os.dup(self._core.descriptor))
 

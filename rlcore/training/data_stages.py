@@ -121,7 +121,7 @@ def offline(
 
 
 def dataset_settings(agent: Learner, envs: Pool) -> dict[str, Any]:
-    """For a buffer of recorded steps, which have no recurrent states. They count as an expert's."""
+    """A buffer's keywords for recorded steps, which have no states and count as an expert's."""
     settings = _settings(agent, envs)
     if sequences := settings.get("sequences"):
         settings["sequences"] = dataclasses.replace(sequences, state=None)

@@ -17,20 +17,20 @@ DATASET, DEMOS, NET, INIT = "the dataset", "demos", "net", "init"
 class RunRecord:
     learner: str
     env: EnvRecord | None
-    """What it collects from or, on a dataset, is evaluated on."""
+    """The env that the run collects from or, on a dataset, is evaluated on."""
     eval_env: EnvRecord | None = None
-    """Only where that is not more of `env`."""
+    """The env that the run is evaluated on, where that is not more of `env`."""
     spec: dict[str, Any]
     offline: bool
     config: dict[str, Any]
     inputs: dict[str, str] = dataclasses.field(default_factory=dict)
     """A name or hash for each of the dataset, demonstrations, encoder and first weights."""
     inputs_complete: bool = True
-    """False where an earlier format did not keep `inputs` and `eval_env`."""
+    """Whether `inputs` and `eval_env` are known, as they are not for an earlier format."""
     changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     """The differences that were accepted on resuming, each with the step that it dates from."""
     longest_episode: int = 0
-    """Of those that ended in training, which says where evaluation may cut one."""
+    """The longest episode that ended in training, which says where evaluation may cut one."""
     seed: int
     steps: int
     stop_at: float | None

@@ -16,7 +16,7 @@ class Run:
     evaluation: Evaluation | None = dataclasses.field(repr=False)
     """The fresh episodes, up to 100, that `score` is the mean return of."""
     score: float | None
-    """None for a dataset with no `eval_env`, and for a run that was not scored as it ended."""
+    """The best policy's mean return. None without an env to score on, or if scoring never ran."""
     steps: int
     seconds: float
     """Spent collecting and learning."""

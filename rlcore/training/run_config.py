@@ -30,7 +30,7 @@ def learner_class(learner: str | type[Learner]) -> type[Learner]:
 
 
 def checked_options(**given: Any) -> dict[str, Any]:
-    """Those of `train`'s own arguments that a record keeps and that were given."""
+    """The arguments of `train` that a record keeps and that were given, checked."""
     check = {
         "steps": checks.integer,
         "seed": checks.count,
@@ -89,7 +89,7 @@ class RunConfig:
             )
 
     def adopt_num_envs(self, count: int) -> None:
-        """That of a pool, a list or a vector env, which has a size of its own."""
+        """Take the size of a pool, a list or a vector env, which has one of its own."""
         if self._saved:
             _require_same("num_envs", count, self.config.num_envs)
         elif self._given.get("num_envs", count) != count:

@@ -47,9 +47,9 @@ class Sources:
         )
         self._stack, self._data = stack, env if is_dataset(env) else None
         self.envs: Pool | None = None
-        """Those that collect."""
+        """The envs that collect, unless the run is on a dataset."""
         self.evaluation: EvaluationEnvs | None = None
-        """None if there is no `eval_env`, and no way to make more of what the run trains on."""
+        """The envs to evaluate on. None with no `eval_env` and no way to make more of `env`."""
         self.pools: dict[str, Pool] = {}
         """The pools that the run's record describes, by the name of its field."""
         pools.refuse_shared(env, eval_env)

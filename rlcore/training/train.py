@@ -224,5 +224,5 @@ def _convolves_much(agent: Learner) -> bool:
 
 
 def _spare_cores(options: dict[str, Any]) -> int:
-    """Those that are left to this learner by local actors and by the machine's other ranks."""
+    """The cores that local actors and the machine's other ranks leave to this learner."""
     return max(resources.own_cores() - (0 if options["on_ray"] else options["actors"]), 1)

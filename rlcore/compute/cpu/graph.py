@@ -108,7 +108,7 @@ class View(NamedTuple):
         return View(self.value, self.offset + found[0], shape, found[1])
 
     def copy(self, strides: Shape | None = None) -> "View":
-        """In a value of its own, with these dense strides."""
+        """A copy of this view in a value of its own, with these dense strides."""
         graph = self.value.graph
         out = graph.empty(self.dtype, self.shape, strides)
         graph.assemble(out.value, [(out, self)])
@@ -155,7 +155,7 @@ class Statement(NamedTuple):
     op: str
     views: tuple[View, ...]
     indexed: tuple[int, int, int] | None = None
-    """For a gather or scatter: which view has a further axis, and its length and stride."""
+    """Which view of a gather or scatter has a further axis, and its length and stride."""
 
 
 @dataclass(eq=False, slots=True)
@@ -168,7 +168,7 @@ class Node:
     bind: Callable[[Callable[[Value], NDArray[Any]]], Callable[[], None]] | None = None
     """Gives the callback, once it can be told each value's flat array."""
     needed: bool = False
-    """It must run even if nothing reads its values."""
+    """The node must run even if nothing reads its values."""
 
 
 @dataclass(eq=False)
@@ -241,7 +241,7 @@ class Graph:
         return self._known[key]
 
     def cumsum(self, terms: View, axis: int) -> View:
-        """Its statement has a last view that only marks the axis."""
+        """The cumulative sum along an axis. Its statement's last view only marks that axis."""
         out, shape = self.empty(terms.dtype, terms.shape), terms.shape
         marks = tuple([int(at == axis) for at in range(len(shape))])
         marker = View(self.scalar(0, F32).value, 0, shape, marks)
@@ -249,7 +249,7 @@ class Graph:
         return out
 
     def gather(self, source: View, axis: int, index: View) -> View:
-        """As torch's, except that the source's other axes are as long as the index's."""
+        """torch's gather, except that the source's other axes are as long as the index's."""
         index, out = index.cast(I64), self.empty(source.dtype, index.shape)
         indexed = 2, source.shape[axis], source.strides[axis]
         line = View(source.value, source.offset, index.shape, source.narrow(axis, 0, 1).strides)

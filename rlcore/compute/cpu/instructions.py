@@ -68,7 +68,7 @@ class Axis(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """In items. The strides have the innermost axis first."""
+    """A strided view of a buffer, in items. The strides have the innermost axis first."""
 
     buffer: Buffer
     offset: int
@@ -88,12 +88,12 @@ class Instruction:
     epilogue: str | None = None
     indexed: tuple[int, int, int] = (0, 0, 0)
     callback: Node | None = None
-    """In place of a kernel. The operands are then the node's values, and what it reads."""
+    """A node that torch runs in place of a kernel. The operands are its values and its inputs."""
     phase: int = 0
 
     @property
     def is_tiled(self) -> bool:
-        """With one row, it is only a job that may run beside others."""
+        """Whether the instruction runs by tiles. With one row it is only a job beside others."""
         return self.rows is not None and not (self.rows.flat and self.rows.count == 1)
 
     @property
@@ -107,7 +107,7 @@ class Instruction:
 
 
 ABSENT = Operand(Buffer("float32", 0), 0, ())
-"""In place of an optional operand."""
+"""The stand-in for an optional operand that is left out."""
 
 
 def span(instruction: Instruction, operand: Operand) -> range:
@@ -127,7 +127,7 @@ def overlap(first: Instruction, a: Operand, second: Instruction, b: Operand) -> 
 
 
 def merged(axes: Iterable[Axis]) -> list[Axis]:
-    """The same loops, outermost first, with those joined that every operand allows."""
+    """The loops, outermost first, with neighbours joined wherever every operand allows."""
     result: list[Axis] = []
     for axis in axes:
         size, strides = axis

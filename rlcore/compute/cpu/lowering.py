@@ -1,4 +1,4 @@
-"""From a trace, whose storages are viewed and changed in place, to a graph of primitives."""
+"""Lowers a trace, whose storages are viewed and changed in place, to a graph of primitives."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -48,7 +48,7 @@ class _Internal:
     """Parts that have been written since, none of which overlaps another."""
 
     def overlaps(self, ref: Ref) -> bool:
-        """With any patch."""
+        """Whether the view overlaps any patch."""
         box = self._box(ref) if self.patches else []
         return any(
             all(a.start < b.stop and b.start < a.stop for a, b in zip(box, other, strict=True))

@@ -17,11 +17,11 @@ from rlcore.compute.tracing import Ref, Trace
 @dataclass(frozen=True)
 class ExecutionPlan:
     program: _core.Program
-    """Its outputs are those asked for, and then the flag of each of the trace's branches."""
+    """The program, whose outputs are those asked for and then the flag of each branch."""
     callbacks: tuple[str, ...]
     """The operators that are left to torch, other than draws and reductions over ranks."""
     row_wise: bool
-    """It was planned for acting, and can be run a tile at a time with the weights fixed."""
+    """The program is for acting, and can be run a tile at a time with the weights fixed."""
 
 
 def plan(

@@ -22,7 +22,7 @@ from rlcore.compute.tracing import Ref, refs_in
 from rlcore.data.nest import Nest, leaves, map_leaves
 
 Rows = tuple[slice | None, ...]
-"""For each input, the leading axes of its leaves that together are the batch's rows, if any."""
+"""The leading axes of each input's leaves that together are the batch's rows, if any."""
 
 _CPU = torch.device("cpu")
 
@@ -160,7 +160,7 @@ class OnCpu(Captured[Program]):
 
     @staticmethod
     def _plain(inputs: Nest) -> Nest:
-        """With leaves that a program can take, sharing memory with the given ones if it can."""
+        """The nest with leaves that a program can take, in the same memory if possible."""
 
         def plain(leaf: Any) -> Any:
             if isinstance(leaf, Tensor):

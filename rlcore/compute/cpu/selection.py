@@ -255,7 +255,7 @@ class Selector:
 
     @staticmethod
     def _outer_axes(loops: Loops) -> tuple[int, int] | None:
-        """For a weight's gradient: the axis that is broadcast, and the one that is transposed."""
+        """The axis that is broadcast in a weight's gradient, and the one that is transposed."""
         assert loops.rows is not None
         if loops.rows.flat or not all(loops.lane.strides[1:]):
             return None

@@ -18,7 +18,7 @@ from rlcore.compute.cpu.instructions import (
 from rlcore.compute.cpu.selection import Loops, Selector
 
 FEWEST_ROWS = 9
-"""With fewer, most lanes would be empty."""
+"""The fewest rows that are tiled. With fewer, most lanes would be empty."""
 _LONGEST_TILE, _FLAT_TILE, _MOST_SHARDS = 64, 1024, 8
 # A shard's sums have to be written and then added up, which takes this many rows to pay for.
 _ROWS_PER_SHARD = 256
@@ -46,7 +46,7 @@ class _Place:
     rows: Rows | None = None
     inner: int = 0
     varies: bool = False
-    """It depends on the program's inputs."""
+    """The value depends on the program's inputs."""
 
 
 @dataclass
@@ -201,7 +201,7 @@ class Tiler:
         position: int,
         inner: int,
     ) -> list[tuple[Axis, list[Axis]]] | None:
-        """For each statement, the axis of rows and the other axes; or None if these do not fit."""
+        """Each statement's axis of rows and its other axes, or None if these do not fit."""
         cut = _cut(loops[first], position, rows.count, inner)
         if cut is None:
             return None
@@ -297,7 +297,7 @@ class Tiler:
 
 
 def _operands(statement: Statement) -> tuple[View, ...]:
-    """Without the view that marks a cumsum's axis."""
+    """A statement's views, without the one that marks a cumsum's axis."""
     return statement.views[:2] if statement.op == "cumsum" else statement.views
 
 

@@ -7,7 +7,7 @@ Shape = tuple[int, ...]
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
-    """Those of a contiguous array whose axes are in this order in memory, outermost first."""
+    """The strides of a contiguous array whose axes lie in this order, outermost first."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         if shape[axis] > 1:
@@ -40,7 +40,7 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
 
 @functools.lru_cache(4096)
 def bounding_box(view: tuple[int, Shape, Shape], shape: Shape, dense: Shape) -> list[range]:
-    """For each axis of a dense array, the places that a view (offset, shape, strides) may reach."""
+    """The range on each axis of a dense array that a view (offset, shape, strides) may reach."""
     axes = [(n, step) for n, step in zip(shape, dense, strict=True) if n > 1]
     starts = [view[0] // step % n for n, step in axes]
     ends = list(starts)

@@ -47,7 +47,7 @@ class Staging:
         return map_leaves(lambda _: next(places), like)
 
     def upload(self, nest: Nest) -> Nest:
-        """As tensors on the device, for work that is queued before the next upload."""
+        """The arrays as tensors on the device, for work that is queued before the next upload."""
         cuda, nest = self.cuda, map_leaves(_on_host, nest)
         arrays = [leaf for leaf in leaves(nest) if isinstance(leaf, np.ndarray)]
         places, tensors, size = self._claim(arrays)

@@ -150,7 +150,7 @@ def index_add(call: Call, x: View, dim: int, index: View, source: View, alpha: f
 
 
 def _flattened(call: Call, x: View, indices: list[View | None]) -> tuple[View, int, View]:
-    """For indexed axes that are neighbours: `x` with them as one, that axis, and its indices."""
+    """`x` with its neighbouring indexed axes as one; that axis; and the indices into it."""
     axes = [axis for axis, index in enumerate(indices) if index is not None]
     given = [index for index in indices if index is not None]
     masks = any(ref.storage.dtype.itemsize == 1 for ref in call.args[1] if ref is not None)
@@ -168,7 +168,7 @@ def _flattened(call: Call, x: View, indices: list[View | None]) -> tuple[View, i
 
 
 def _own_rows(x: View, indices: list[View | None]) -> View | None:
-    """For x[arange(len(x)), chosen], the indices that gather the same along axis 1."""
+    """The indices that gather x[arange(len(x)), chosen] along axis 1."""
     if len(indices) != 2 or indices[0] is None or indices[1] is None:
         return None
     rows, chosen = indices[0], indices[1]

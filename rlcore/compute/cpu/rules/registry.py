@@ -12,10 +12,10 @@ from rlcore.compute.tracing import Ref
 _RuleT = TypeVar("_RuleT", bound=Callable[..., Any])
 
 RULES: dict[str, Callable[..., Any]] = {}
-"""By the operator's name, which also serves its in-place, out= and foreach forms."""
+"""Each operator's rule by its name, which also serves its in-place, out= and foreach forms."""
 
 DTYPES = (F32, F64, I64, "bool", "uint8", "int8", "int16", "uint16", "int32", "uint32", "uint64")
-"""In the order of the executor's own list."""
+"""The dtypes that the executor has, in the order of its own list."""
 
 
 @functools.cache
@@ -37,7 +37,7 @@ class Call(NamedTuple):
     graph: Graph
     results: list[Ref]
     args: Sequence[Any]
-    """With each tensor as it was traced."""
+    """The operator's arguments, with each tensor as it was traced."""
     pieces: dict[View, View]
     """A rule that joins views notes here where each went."""
 

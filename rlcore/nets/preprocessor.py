@@ -1,4 +1,4 @@
-"""From raw observations to what a network reads."""
+"""The preprocessor, which turns raw observations into what a network reads."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -65,7 +65,7 @@ class Preprocessor(nn.Module):
         self._each(Normalizer, Normalizer.update, obs)
 
     def _readers(self) -> Iterator[nn.Module | None]:
-        """That of each leaf in turn, if it has one."""
+        """The normaliser or image reader of each leaf in turn, or None where it has neither."""
         parts: Any = self._modules
         lists = {Normalizer: iter(parts["normalizers"]), ImageReader: iter(parts["image_readers"])}
         return iter([next(lists[kind]) if kind in lists else None for kind in self._kinds])
