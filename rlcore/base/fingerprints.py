@@ -1,5 +1,7 @@
 """Short texts that tell one value or function from another, without keeping either."""
 
+import argparse
+import contextlib
 import dataclasses
 import dis
 import enum
@@ -7,16 +9,17 @@ import functools
 import hashlib
 import numbers
 import os
+import sys
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-_DEEPEST = 12
+_DEEPEST = 32
 _LONGEST_SHOWN = 60
-_LOADS, _STORES = ("LOAD_DEREF", "LOAD_GLOBAL"), ("STORE_DEREF", "STORE_GLOBAL")
-_MUTATORS = {"append", "extend", "insert", "add", "pop", "popleft", "remove", "clear", "setdefault"}
+_LIBRARIES = {"rlcore", "gymnasium", "numpy", "torch", *sys.stdlib_module_names} - {"__main__"}
+_SPELLED = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "LOAD_SMALL_INT")
 
 
 def name_of(code: Any) -> str:
@@ -39,60 +42,100 @@ def same(first: str | None, second: str | None) -> bool:
 
 def digest(value: Any, *, identity: bool = False) -> str:
     """A hash of plain data. Other objects count by their type, or with `identity` by that."""
-    return "#" + hashlib.blake2b(_text(value, 0, identity).encode(), digest_size=6).hexdigest()
+    return _hashed(_Texts(identity).of(value, 0))
 
 
 def shown(value: Any) -> str:
     """The value itself if that is short, or else its digest."""
-    text = _text(value, 0, False)
-    return text if len(text) <= _LONGEST_SHOWN else digest(value)
+    text = _Texts(False).of(value, 0)
+    return text if len(text) <= _LONGEST_SHOWN else _hashed(text)
 
 
-def captured(code: Any, depth: int = 0) -> dict[str, str]:
-    """A digest of each value that a function takes from outside its own code, by name."""
-    if isinstance(code, functools.partial):
-        return captured(code.func, depth) | {"arguments": digest((code.args, code.keywords))}
-    if isinstance(code, type) or depth > _DEEPEST:
-        return {}
-    if not isinstance(code, types.FunctionType):
-        owner = getattr(code, "__self__", code)
-        parts = {} if isinstance(owner, type | types.ModuleType) else getattr(owner, "__dict__", {})
-        return {name: digest(part) for name, part in parts.items() if not name.startswith("_")}
-    cells = {}
-    for name, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
-        if cell != types.CellType():
-            cells[name] = cell.cell_contents
-    values = dict(_parts_read(code.__code__, code.__globals__ | cells))
-    found = {
-        name: digest(value)
-        for name, value in values.items()
-        if name in cells or not callable(value)
-    }
-    for name in cells.keys() & values.keys():
-        if isinstance(cells[name], types.FunctionType | functools.partial) and cells[name] != code:
-            inner = captured(cells[name], depth + 4)
-            found |= {f"{name}'s {key}": text for key, text in inner.items()}
-    if "<" in code.__qualname__:
-        # Defaults are the other way to bind a value to a function that is made on the spot.
-        found["defaults"] = digest((code.__defaults__, code.__kwdefaults__))
-    if code.__name__ == "<lambda>":
-        found["code"] = digest(_names_and_constants(code.__code__))
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """The named parts of a dict, a namespace, a dataclass or an object of the user's own class."""
+    if isinstance(value, type | types.ModuleType | enum.Enum):
+        return None
+    if isinstance(value, Mapping):
+        return dict(value) if all(isinstance(key, str) for key in value) else None
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    if isinstance(value, argparse.Namespace | types.SimpleNamespace) or is_users(type(value)):
+        parts = getattr(value, "__dict__", {})
+        return {name: part for name, part in parts.items() if not name.startswith("_")}
+    return None
+
+
+def is_users(code: Any) -> bool:
+    """Whether a function, class or module is the user's own, and not a library's."""
+    name = code.__name__ if isinstance(code, types.ModuleType) else code.__module__ or ""
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name.partition(".")[0] not in _LIBRARIES and "-packages" not in file
+
+
+def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    """The instructions of some code, and of the functions and classes defined in it."""
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from instructions(constant)
+
+
+def spelling(function: types.FunctionType) -> list[Any]:
+    """A function's names, constants and operators. Its bytecode differs between Pythons."""
+    return [
+        step.argval if step.opname in _SPELLED else step.argrepr
+        for step in instructions(function.__code__)
+        if step.opname == "BINARY_OP"
+        or (step.opname in _SPELLED and isinstance(step.argval, str | numbers.Number))
+    ]
+
+
+def cells_of(function: types.FunctionType) -> dict[str, Any]:
+    """The variables that a function closes over, by name."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        # A variable that has yet to be set.
+        with contextlib.suppress(ValueError):
+            found[name] = cell.cell_contents
     return found
 
 
-def _text(value: Any, depth: int, identity: bool) -> str:
-    def each(items: Any) -> list[str]:
-        return [_text(item, depth + 1, identity) for item in items]
+def _hashed(text: str) -> str:
+    return "#" + hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if value is None or isinstance(value, numbers.Number | str | bytes | range | enum.Enum):
-        return repr(value)
-    if isinstance(value, os.PathLike):
-        return repr(os.fspath(value))
-    if depth < _DEEPEST and not isinstance(value, type):
+
+class _Texts:
+    """Writes each object once, so that shared parts and cycles take no more time."""
+
+    def __init__(self, identity: bool) -> None:
+        self._identity = identity
+        # With the object, so that its id is not given to another meanwhile.
+        self._seen: dict[int, tuple[Any, str]] = {}
+
+    def of(self, value: Any, depth: int) -> str:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if value is None or isinstance(value, numbers.Number | str | bytes | range | enum.Enum):
+            return repr(value)
+        if isinstance(value, os.PathLike):
+            return repr(os.fspath(value))
+        if id(value) not in self._seen:
+            name = name_of(value).rpartition(":")[2]
+            self._seen[id(value)] = value, name
+            text = self._composite(value, depth + 1) if depth < _DEEPEST else None
+            if text is None:
+                text = f"{name} {id(value)}" if self._identity else name
+            self._seen[id(value)] = value, text if len(text) < 4 * _LONGEST_SHOWN else _hashed(text)
+        return self._seen[id(value)][1]
+
+    def _composite(self, value: Any, depth: int) -> str | None:
+        def each(items: Any) -> list[str]:
+            return [self.of(item, depth) for item in items]
+
         if isinstance(value, list | tuple):
             return f"[{', '.join(each(value))}]"
         if isinstance(value, set | frozenset):
@@ -100,58 +143,25 @@ def _text(value: Any, depth: int, identity: bool) -> str:
         if isinstance(value, Mapping):
             pairs = zip(each(value), each(value.values()), strict=True)
             return f"{{{', '.join(sorted(map(': '.join, pairs)))}}}"
-        if dataclasses.is_dataclass(value) or type(value).__name__.endswith("Namespace"):
-            return _text(getattr(value, "__dict__", repr(value)), depth + 1, identity)
+        if isinstance(value, functools.partial):
+            return self.of((value.func, value.args, value.keywords), depth)
+        if isinstance(value, types.FunctionType) and value.__name__ == "<lambda>":
+            return _hashed(self.of((spelling(value), cells_of(value), value.__defaults__), depth))
         if hasattr(type(value), "__array__"):
-            array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-            if array.dtype.hasobject or array.size < _LONGEST_SHOWN:
-                return _text(array.tolist(), depth + 1, identity)
-            content = hashlib.blake2b(np.ascontiguousarray(array).view(np.uint8).data)
-            return f"{array.dtype}{array.shape} {content.hexdigest()}"
-    name = name_of(value).rpartition(":")[2]
-    return f"{name} {id(value)}" if identity else name
+            return self._array(value, depth)
+        if self._identity and not isinstance(value, argparse.Namespace | types.SimpleNamespace):
+            return None
+        return self.of(fields, depth) if (fields := fields_of(value)) else None
 
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
-
-
-def _names_and_constants(code: types.CodeType) -> list[Any]:
-    """The names and constants in a function. Its bytecode differs between versions of Python."""
-    operands = (step for each in _codes(code) for step in dis.get_instructions(each))
-    kinds = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "LOAD_SMALL_INT")
-    return [
-        step.argval
-        for step in operands
-        if step.opname in kinds and isinstance(step.argval, str | numbers.Number)
-    ]
-
-
-def _parts_read(code: types.CodeType, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The outside values that code reads. Of `args.g` or `config["g"]` only that part counts.
-
-    What the code itself changes, such as a count of the envs made, does not define an env.
-    """
-    steps = [step for each in _codes(code) for step in dis.get_instructions(each)]
-    changed, parts = {step.argval for step in steps if step.opname in _STORES}, []
-    for step, second, third in zip(steps, steps[1:], [*steps[2:], steps[-1]], strict=False):
-        if step.opname not in _LOADS or step.argval not in scope:
-            continue
-        name, value = step.argval, scope[step.argval]
-        label, key = name, second.argval
-        if second.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            if key in _MUTATORS:
-                changed.add(name)
-            elif key in getattr(value, "__dict__", ()) and not isinstance(value, types.ModuleType):
-                label, value = f"{name}.{key}", vars(value)[key]
-        elif second.opname == "LOAD_CONST" and third.opname in ("COPY", "STORE_SUBSCR"):
-            changed.add(name)
-        elif third.opname == "BINARY_SUBSCR" and isinstance(value, dict) and key in value:
-            label, value = f"{name}[{key!r}]", value[key]
-        parts.append((name, label, value))
-    for name, label, value in parts:
-        if name not in changed and not isinstance(value, types.ModuleType):
-            yield label, value
+    def _array(self, value: Any, depth: int) -> str | None:
+        try:
+            if hasattr(value, "detach"):
+                value = value.detach().cpu().to_dense()
+                value = value.float() if "bfloat" in str(value.dtype) else value
+            array = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError):
+            return None
+        if array.dtype.hasobject or array.size < _LONGEST_SHOWN:
+            return self.of(array.tolist(), depth)
+        content = hashlib.blake2b(np.ascontiguousarray(array).view(np.uint8).data)
+        return f"{array.dtype}{array.shape} {content.hexdigest()}"

@@ -114,4 +114,4 @@ def _label(own: dict[str, Any], everyone: list[dict[str, Any]], seeds: int) -> s
 
 def _short(name: str) -> str:
     """The keyword or attribute alone, out of env_kwargs['g'] or the attribute 'g'."""
-    return re.sub(r"(env_kwargs\[|the attribute )'(.*)'\]?", r"\2", name)
+    return re.sub(r"(env_kwargs\[|the attribute )'(.*)'\]?", r"\2", name).removeprefix("env's ")

@@ -46,6 +46,8 @@ def main(args: list[str]) -> None:
     learner, env = ({name: written.pop(name, None) for name in ("learner", "env")} | named).values()
     if learner is None or len(words) > 2:
         parse(Arguments, [flag for flag in flags if flag in ("-h", "--help")], "train")
+        if learner is None and any(flag.startswith("--config") for flag in flags):
+            raise ValueError('the config file has no learner; add a line such as learner = "ppo"')
         raise ValueError(
             "expected rlcore train LEARNER ENV [flags], with the learner and env first"
         )

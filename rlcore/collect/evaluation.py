@@ -42,6 +42,10 @@ class Evaluation(Stats):
         count = len(self.returns)
         return float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else 0.0
 
+    def is_clearly_at(self, score: float) -> bool:
+        """Whether the mean is above `score` by two standard errors."""
+        return self.mean - 2 * self.standard_error >= score
+
     @classmethod
     def of(cls, parts: Sequence[Stats]) -> "Evaluation":
         """The episodes of all the parts."""

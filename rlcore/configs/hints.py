@@ -58,4 +58,7 @@ def hint(name: str, settings: Collection[str], spell: Callable[[str], str] = rep
         for ours, theirs in _EQUIVALENTS.items()
         if name in theirs.split() and ours in available
     ]
-    return f"rlcore calls it {' or '.join(found)}" if found else None
+    if found:
+        return f"rlcore calls it {' or '.join(found)}"
+    is_known = any(name in theirs.split() for theirs in _EQUIVALENTS.values())
+    return "this learner has no such setting under any name" if is_known else None

@@ -1,11 +1,13 @@
 """What can be told of a Python env by looking at it. These run wherever the env does."""
 
-import copy
+import contextlib
 import inspect
 import numbers
+import pickle
 import weakref
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
@@ -44,7 +46,7 @@ def arguments(given: dict[str, Any], env_id: str | None) -> dict[str, str]:
         if isinstance(value, numbers.Number | None)
         else fingerprints.digest(value)
         for name, value in given.items()
-        if name != "render_mode"
+        if name not in ("render_mode", "seed")
     }
     if env_id:
         # For a registered env the keywords are known in full, so a missing one counts too.
@@ -64,23 +66,31 @@ def identity(env: access.Env, purpose: str) -> int:
 def call_noting_changes(
     env: access.Env, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
-    """A method's result and, if it is a setter that returns nothing, the attributes it changed."""
-    before = {} if name == "render" else copy.deepcopy(_settings(env))
+    """A method's result and, unless it is a query, the attributes that it changed."""
+    before = {} if name == "render" else _marks(env)
     result = access.call(env, name, args, kwargs)
-    after = {} if name == "render" or result is not None else _settings(env)
-    changed = {
-        key: access.detached(value)
-        for key, value in after.items()
-        if key in before and fingerprints.digest(value) != fingerprints.digest(before[key])
-    }
+    if name == "render" or not (args or kwargs or result is None):
+        return result, {}
+    changed = {}
+    for key, (value, mark) in _marks(env).items():
+        if key in before and mark != before[key][1]:
+            # What cannot be copied, such as a connection, is not what another env should have.
+            with contextlib.suppress(Exception):
+                changed[key] = pickle.loads(cloudpickle.dumps(value))
     return result, changed
 
 
-def _settings(env: access.Env) -> dict[str, Any]:
-    """The attributes that are small plain data. An outer layer's hides an inner one's."""
+def _marks(env: access.Env) -> dict[str, tuple[Any, Any]]:
+    """Each attribute, and what differs once it is replaced or, if small, changed in place."""
     layers = reversed(list(access.layers(env)))
     every = {name: value for layer in layers for name, value in vars(layer).items()}
-    return {name: value for name, value in every.items() if _is_small(value)}
+    marks = {}
+    for name, value in every.items():
+        if not isinstance(value, gymnasium.Env | np.random.Generator):
+            fields = fingerprints.fields_of(value)
+            content = value if fields is None else fields
+            marks[name] = value, fingerprints.digest(content) if _is_small(content) else id(value)
+    return marks
 
 
 def _is_small(value: Any, depth: int = 2) -> bool:

@@ -114,7 +114,10 @@ class Pool:
     def call(self, name: str, /, *args: Any, ids: Ids = None, **kwargs: Any) -> list[Any]:
         """Call a method of each env, or of the outermost wrapper that has it."""
         access.require_no_bypass(name)
-        if self.native:
+        if self.native and name == "set_wrapper_attr":
+            self.set_attr(args[0], args[1], ids)
+            return [True] * len(self._ids(ids))
+        if self.native or not self._config.factories:
             return self.apply(ids, access.call, name, args, kwargs)
         answers = self.apply(ids, inspection.call_noting_changes, name, args, kwargs)
         for index, (_, changed) in zip(self._ids(ids), answers, strict=True):

@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlcore.base import fingerprints
+from rlcore.base import closures, fingerprints
 from rlcore.data import as_json
-from rlcore.envs import inspection
+from rlcore.envs import access, inspection
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.factory import EnvFactory
 from rlcore.envs.pool import Pool
@@ -74,6 +74,8 @@ class EnvRecord:
                 kwargs = factories[0].kwargs if alike else [each.kwargs for each in factories]
                 options["env_kwargs"] = as_json.from_value(kwargs)
         else:
+            outer = list(access.layers(config.env.vector_env))[:-1]
+            arguments |= {f"wrappers[{at}]": type(w).__name__ for at, w in enumerate(outer[::-1])}
             arguments["env"] = envs.name
         count = None if alike and all(each.ids is None for each in attributes) else envs.num_envs
         return cls(
@@ -128,13 +130,17 @@ class EnvRecord:
         texts = (self.arguments or {}).values()
         return [text for key, text in zip(keys, texts, strict=True) if key.startswith("wrappers[")]
 
+    def may_be_stood_in_for_by(self, now: "EnvRecord") -> bool:
+        """The command line cannot name a lambda, so there the envs are judged as they are built."""
+        instance = "instance" in (self.arguments or ())
+        nameless = instance or any(mark in self.factory for mark in ("<", "("))
+        return nameless and now.source is not None and self.source is None
+
     def differences(self, now: "EnvRecord") -> list[str]:
         """How the envs that `now` describes differ from these, in words."""
         if self.arguments is None or now.arguments is None:
             return []
-        nameless = any(mark in self.factory for mark in ("<", "(")) or "instance" in self.arguments
-        # The command line cannot name a lambda, so there the envs are judged as they are built.
-        stands_in = nameless and now.source is not None and self.source is None
+        stands_in = self.may_be_stood_in_for_by(now)
         found = [] if stands_in else list(_differing(self.arguments, now.arguments))
         if not found:
             found += _differing(self.captured, now.captured, shared_only=True)
@@ -206,18 +212,23 @@ def _describe(factory: EnvFactory) -> tuple[Texts, Texts]:
     """The factory's arguments, and what its functions close over."""
     source, captured = factory.source, Texts()
     arguments = {"env": _source_name(source)}
-    arguments |= {f"env_kwargs[{k!r}]": fingerprints.shown(v) for k, v in factory.kwargs.items()}
-    functions = {f"wrappers[{at}]": wrapper for at, wrapper in enumerate(factory.wrappers)}
+    kwargs = {k: v for k, v in factory.kwargs.items() if (k, v is None) != ("render_mode", True)}
+    arguments |= {f"env_kwargs[{k!r}]": fingerprints.shown(v) for k, v in kwargs.items()}
+    functions: dict[str, Any] = {
+        f"wrappers[{at}]": wrapper for at, wrapper in enumerate(factory.wrappers)
+    }
     arguments |= {key: fingerprints.name_of(wrapper) for key, wrapper in functions.items()}
     if isinstance(source, gymnasium.Env):
         arguments["instance"] = "given"
     elif isinstance(source, EnvSpec):
         registered = source.kwargs, source.max_episode_steps
         captured["the keywords that env is registered with"] = fingerprints.digest(registered)
+        if callable(source.entry_point):
+            functions["env"] = source.entry_point
     elif not isinstance(source, CompiledEnv):
         functions["env"] = source
     for key, function in functions.items():
-        captured |= {f"{key}'s {k}": v for k, v in fingerprints.captured(function).items()}
+        captured |= {f"{key}'s {k}": v for k, v in closures.captured(function).items()}
     return arguments, captured
 
 

@@ -21,7 +21,7 @@ def apply(env: Vector, ids: list[int], function: Callable[..., Any], *args: Any)
     if function is access.is_wrapped:
         names = _wrapper_names(base)
         return [not names[i].isdisjoint(_class_names(args[0])) for i in ids]
-    if isinstance(base, AsyncVectorEnv):
+    if isinstance(base, AsyncVectorEnv) and function.__module__ == access.__name__:
         return _apply_async(base, ids, function, *args)
     raise access.UnreachableError(
         f"the envs inside {type(base).__name__} cannot be reached one by one; "

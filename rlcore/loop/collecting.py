@@ -37,7 +37,7 @@ def _abandonable(collector: Collector, ctx: OnlineContext) -> Iterator[None]:
         if collector.envs.native:
             yield
         else:
-            with signals.current().abandonable(at_once=False):
+            with signals.current().abandonable():
                 yield
 
 

@@ -50,7 +50,8 @@ class Evaluate(KeepsBest):
             where evaluation would otherwise be over its budget.
         episodes: None takes as many as the budget allows, up to 20.
         max_length: Where to cut an episode. By default it follows from the time limit and training.
-        stops_the_run: Allow evaluation a larger share, since the run ends at a score.
+        stop_at: The score at which the run ends. Evaluation then has a larger share, and makes sure
+            of that score on all 20 episodes.
         label: Scores from a run with another label do not compete with this one's.
     """
 
@@ -62,7 +63,7 @@ class Evaluate(KeepsBest):
         every: int | None = None,
         episodes: int | None = _EPISODES,
         max_length: int | None = None,
-        stops_the_run: bool = False,
+        stop_at: float | None = None,
         label: str = "",
         seed: int | None = None,
     ) -> None:
@@ -78,7 +79,8 @@ class Evaluate(KeepsBest):
             )
         )
         self._budget = _NATIVE if self._envs.pool.native else _PYTHON
-        self._share = self._budget.per_work * (_MORE_FOR_STOPPING if stops_the_run else 1)
+        self._share = self._budget.per_work * (1 if stop_at is None else _MORE_FOR_STOPPING)
+        self._stop_at = math.inf if stop_at is None else stop_at
         self._state |= {"cost": 0}
         self._cut_at, self._has_warned = 0, False
 
@@ -106,7 +108,12 @@ class Evaluate(KeepsBest):
         return " ".join(["evaluation", self._label, *attributes, f"cut at {self._cut_at}"])
 
     def _score(self, ctx: Context) -> float:
-        result = ctx.evaluation = ctx.last_evaluation = self._evaluate(ctx)
+        result = self._evaluate(ctx)
+        few = self._episodes is None and len(result.returns) < _EPISODES
+        if few and result.is_clearly_at(self._stop_at):
+            result = self._play(ctx, f"confirmation at {ctx.steps}", _EPISODES, math.inf)
+            ctx.evaluation_steps += result.steps
+        ctx.evaluation = ctx.last_evaluation = result
         ctx.scores["evaluation"], self._state["cost"] = result.mean, result.steps
         return result.mean
 
@@ -131,7 +138,7 @@ class Evaluate(KeepsBest):
     def _play(self, ctx: Context, purpose: str, episodes: int, budget: float) -> Evaluation:
         """Each rank plays its share of the episodes, and all get the whole result."""
         own, share = None, len(range(ranks.rank(), episodes, ranks.count()))
-        with failing_together(ctx), signals.current().abandonable(at_once=True):
+        with failing_together(ctx), signals.current().abandonable(0):
             if share:
                 own = evaluate_within(
                     self._policy,

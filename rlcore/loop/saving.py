@@ -65,6 +65,7 @@ class Checkpoint:
                 self._restore(ctx, state)
             self._store.start()
             self._tried_at, caught.ctx = (ctx.steps, ctx.updates), ctx
+            caught.save = lambda: self._save_after(signals.Interrupted(), ctx)
             try:
                 yield
             except BaseException as error:

@@ -1,4 +1,4 @@
-"""Holds Ctrl-C and SIGTERM back until a run has saved and closed, and then delivers them."""
+"""Holds Ctrl-C, SIGTERM and SIGHUP back until a run has saved and closed."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rlcore.compute import ranks
@@ -15,7 +15,8 @@ from rlcore.loop.context import Context
 _log = logging.getLogger("rlcore")
 
 # How long collection may go on after a signal, so that the iteration can end in the usual way.
-_GRACE_SECONDS = 1.0
+GRACE_SECONDS = 0.6
+_LOOK_SECONDS, _UNWINDING_SECONDS = 0.1, 0.8
 # A launcher passes on to its ranks a signal that they may have had already.
 _ECHO_SECONDS = 0.5
 
@@ -33,15 +34,18 @@ class Signals:
         """A second Ctrl-C has asked for no more to be done."""
         self.ctx: Context | None = None
         """The run to finish. Without one a signal does not wait."""
+        self.save: Callable[[], None] | None = None
+        """Saves the run from wherever it is, for when it will not unwind."""
         self._patience: float | None = None
+        self._abandoned_at: float | None = None
         self._caught_at = 0.0
         self._usual: dict[int, Any] = {}
         self._usual_timer: tuple[float, float] | None = None
 
     @contextlib.contextmanager
-    def abandonable(self, *, at_once: bool) -> Iterator[None]:
-        """A block that a signal ends with Interrupted: at once, or after a moment's grace."""
-        self._patience = 0.0 if at_once else _GRACE_SECONDS
+    def abandonable(self, patience: float = GRACE_SECONDS) -> Iterator[None]:
+        """A block that is ended with Interrupted once a signal has waited that many seconds."""
+        self._patience, self._abandoned_at = patience, None
         try:
             self._abandon_if_due()
             yield
@@ -49,7 +53,7 @@ class Signals:
             self._patience = None
 
     def install(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN):
                 self._usual[number] = handler
                 signal.signal(number, self._catch)
@@ -78,7 +82,7 @@ class Signals:
     def _catch(self, number: int, frame: Any) -> None:
         if self.caught is not None:
             echo = ranks.count() > 1 and time.monotonic() < self._caught_at + _ECHO_SECONDS
-            if number == signal.SIGTERM:
+            if number != signal.SIGINT:
                 self.caught = number
             elif not echo:
                 self.forced = True
@@ -92,15 +96,26 @@ class Signals:
             self.ctx.interrupted = self.ctx.finished = True
         # An alarm, since unlike a thread it also wakes a call that holds the interpreter's lock.
         self._usual[signal.SIGALRM] = signal.signal(signal.SIGALRM, self._abandon_if_due)
-        self._usual_timer = signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS)
+        self._usual_timer = signal.setitimer(signal.ITIMER_REAL, _LOOK_SECONDS, _LOOK_SECONDS)
         self._abandon_if_due()
 
     def _abandon_if_due(self, *_: object) -> None:
         if self.caught is None or self._patience is None:
             return
-        if time.monotonic() >= self._caught_at + self._patience:
+        now = time.monotonic()
+        if self._abandoned_at is None:
+            if now >= self._caught_at + self._patience:
+                self._abandoned_at = now
+                raise Interrupted
+        elif now >= self._abandoned_at + _UNWINDING_SECONDS and ranks.count() == 1:
+            # The env has caught that too, as a bare `except` in a loop of retries does.
             self._patience = None
-            raise Interrupted
+            try:
+                if self.save is not None:
+                    self.save()
+            finally:
+                self.restore()
+                self.deliver(None)
 
 
 class _OfThisThread(threading.local):

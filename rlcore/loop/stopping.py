@@ -67,4 +67,4 @@ class StopAtScore(_Stop):
         if latest is None or latest is self._judged:
             return False
         self._judged = latest
-        return latest.mean - 2 * latest.standard_error >= self.score
+        return latest.is_clearly_at(self.score)

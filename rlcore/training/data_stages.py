@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from rlcore.data.spec import Spec
 from rlcore.datasets.fitting import fitted_to
 from rlcore.distributed import VERSION_FIELD, ActorConfig, Gather
 from rlcore.envs import Pool
+from rlcore.errors import Error
 from rlcore.learners import Learner
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import EpsilonGreedyPolicy
@@ -73,7 +75,7 @@ def from_actors(
     config = agent.config
     if "replay" not in agent.learns_from():
         gather = Gather(agent, ActorConfig.of(agent, envs, net, actors), None, seed, ray)
-        return [*_before_acting(agent, shown), gather, loop.Learn(agent)]
+        return [_unchanging(envs), *_before_acting(agent, shown), gather, loop.Learn(agent)]
 
     settings, round_steps = _settings(agent, envs), actors * config.horizon * envs.num_envs
     settings["fields"][VERSION_FIELD] = Field((), np.int64, -1)
@@ -91,6 +93,7 @@ def from_actors(
     job = ActorConfig.of(agent, envs, net, actors, buffer, _warm_up_tags(buffer))
     pace: dict[str, Any] = {"steps_per_update": config.steps_per_update}
     return [
+        _unchanging(envs),
         *_before_acting(agent, shown),
         Gather(agent, job, buffer, seed, ray),
         *_after_warm_up(agent, buffer),
@@ -128,6 +131,18 @@ def dataset_settings(agent: Learner, envs: Pool) -> dict[str, Any]:
     if "is_expert" in settings["fields"]:
         settings["tags"] = {"is_expert": True}
     return settings
+
+
+def _unchanging(envs: Pool) -> loop.Stage:
+    """A stage that refuses a change to the pool that actors have copied, which they would miss."""
+    revision = envs.revision
+
+    def check(ctx: loop.Context) -> Iterator[None]:
+        yield
+        if envs.revision != revision:
+            raise Error("an attribute of the pool was set, but the actors have envs of their own")
+
+    return check
 
 
 def _settings(agent: Learner, envs: Pool) -> dict[str, Any]:

@@ -77,13 +77,11 @@ class RunRecord:
                 found += [prefix + each for each in saved.differences(given)]
             elif (saved or given) and self.inputs_complete:
                 found.append(difference(label, *(e.name if e else None for e in (given, saved))))
-        # The first weights matter no more once there is a checkpoint.
-        for name in (self.inputs | now.inputs if self.inputs_complete else self.inputs).keys() - {
-            INIT
-        }:
-            if not fingerprints.same(
-                before := self.inputs.get(name), after := now.inputs.get(name)
-            ):
+        for name in self.inputs | now.inputs if self.inputs_complete else self.inputs:
+            before, after = self.inputs.get(name), now.inputs.get(name)
+            # The first weights matter no more, and an edit may change what a function reads.
+            moot = name == INIT or (name.startswith(f"{NET}'s") and None in (before, after))
+            if not (moot or fingerprints.same(before, after)):
                 found.append(difference(name, after, before))
         return found
 
@@ -98,6 +96,5 @@ class RunRecord:
             found |= {f"eval {name}": text for name, text in self.eval_env.settings.items()}
         if self.changes:
             found["changed at"] = ", ".join(str(change["steps"]) for change in self.changes)
-        # A factory that closes over the seed is no other setting for that.
-        seeded = fingerprints.digest(self.seed)
-        return {name: "#seed" if text == seeded else text for name, text in found.items()}
+        # A factory that is given the seed is no other setting for that.
+        return {name: text for name, text in found.items() if not name.endswith("seed")}

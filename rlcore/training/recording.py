@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rlcore.base import closures, fingerprints
 from rlcore.checkpoints.folder import RECORD, locked, refuse_to_overwrite
 from rlcore.compute import ranks
+from rlcore.datasets.fitting import digest
 from rlcore.envs import Pool
 from rlcore.envs.record import EnvRecord, attributes_of, set_again
 from rlcore.loop import Context
-from rlcore.training.record import INIT, RunRecord
+from rlcore.replay import ReplayBuffer
+from rlcore.training.record import DATASET, DEMOS, INIT, NET, RunRecord
 
 
 def claim(stack: contextlib.ExitStack, folder: Path | None, resume: bool) -> RunRecord | None:
@@ -100,6 +103,9 @@ class KeepRecord:
                 f"the attribute {key!r} is not set, but the run has it" for key in lost
             ]
             now: EnvRecord = getattr(self.record, name)
+            if before.may_be_stood_in_for_by(now) and not self.accepted:
+                # So that the program which started the run can still resume it.
+                now = before
             changed = (now.attributes or []) if self.accepted else []
             others = [a for a in before.attributes if a.name not in {c.name for c in changed}]
             kept[name] = dataclasses.replace(now, attributes=others + changed)
@@ -111,3 +117,18 @@ class KeepRecord:
         first = {INIT: saved.inputs[INIT]} if INIT in saved.inputs else {}
         inputs = {name: text for name, text in self.record.inputs.items() if name != INIT} | first
         self.record = dataclasses.replace(self.record, changes=saved.changes, inputs=inputs, **kept)  # type: ignore[arg-type]
+
+
+def describe_inputs(
+    data: Pool | ReplayBuffer, demos: ReplayBuffer | None, net: Any, first_weights: str | None
+) -> dict[str, str]:
+    """The `inputs` of a run's record."""
+    found = {} if first_weights is None else {INIT: first_weights}
+    if isinstance(data, ReplayBuffer):
+        found |= {"the dataset's length": str(len(data)), DATASET: f"#{digest(data)}"}
+    if demos is not None:
+        found[DEMOS] = f"#{digest(demos)}"
+    if net is not None:
+        found[NET] = fingerprints.name_of(net)
+        found |= {f"{NET}'s {name}": text for name, text in closures.captured(net).items()}
+    return found

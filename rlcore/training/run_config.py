@@ -88,6 +88,12 @@ class RunConfig:
                 "so it cannot train on a dataset"
             )
 
+    @property
+    def own_seed(self) -> int:
+        """This rank's seed. The first rank has the run's."""
+        seed: int = self.options["seed"]
+        return seeding.derive(seed, f"rank {ranks.rank()}") if ranks.rank() else seed
+
     def adopt_num_envs(self, count: int) -> None:
         """Take the size of a pool, a list or a vector env, which has one of its own."""
         if self._saved:

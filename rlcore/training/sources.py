@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from pathlib import Path
 from typing import Any
 
 from rlcore import datasets
@@ -10,7 +11,7 @@ from rlcore.base import seeding
 from rlcore.compute import ranks
 from rlcore.data import as_json
 from rlcore.datasets.fitting import fitted_to
-from rlcore.envs import Pool
+from rlcore.envs import Pool, compiling
 from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
 from rlcore.envs.record import EnvRecord
 from rlcore.envs.resolving import ResolvedEnv, resolve_env
@@ -18,6 +19,15 @@ from rlcore.learners import Learner
 from rlcore.replay import ReplayBuffer
 from rlcore.training import data_stages, pools
 from rlcore.training.record import RunRecord
+
+
+def as_source(env: Any) -> Any:
+    """`train`'s `env` as a pool, a resolved env, a buffer, or the Path of a dataset."""
+    if isinstance(env, os.PathLike) and os.fspath(env).endswith(compiling.SUFFIXES):
+        env = os.fspath(env)
+    if isinstance(env, str) and env.lower().endswith((".npz", ".h5", ".hdf5", ".replay")):
+        env = Path(env)
+    return env if is_dataset(env) else pools.resolved(env)
 
 
 def is_dataset(env: Any) -> bool:

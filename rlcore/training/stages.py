@@ -66,7 +66,7 @@ class Training:
             every=config.eval_every or None,
             episodes=config.eval_episodes,
             max_length=config.eval_max_length,
-            stops_the_run=record.stop_at is not None,
+            stop_at=record.stop_at,
             label=f"after {len(record.changes) + bool(keeping.accepted)} changes",
             seed=seed,
         )

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,16 @@ import torch
 from torch.nn.modules.conv import _ConvNd
 
 from rlcore import compute, loop
-from rlcore.base import checks, files, fingerprints, resources, seeding
+from rlcore.base import checks, files, resources, seeding
 from rlcore.base.files import PathLike
 from rlcore.checkpoints import policies
-from rlcore.checkpoints.folder import POLICY, RECORD
+from rlcore.checkpoints.folder import POLICY, RECORD, numbered
 from rlcore.compute import ranks
 from rlcore.compute.devices import choose_device
 from rlcore.data import as_json, masks
+from rlcore.data.spec import Spec
 from rlcore.data.step import InfoKeys
-from rlcore.datasets.fitting import digest
-from rlcore.envs import Pool
+from rlcore.envs.closing import CLOSE_SECONDS
 from rlcore.envs.factory import Wrapper
 from rlcore.envs.record import EnvRecord
 from rlcore.errors import Error
@@ -30,11 +30,11 @@ from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 from rlcore.training import data_stages
 from rlcore.training.pools import resolved
-from rlcore.training.record import DATASET, DEMOS, INIT, NET, RunRecord
-from rlcore.training.recording import KeepRecord, claim
+from rlcore.training.record import RunRecord
+from rlcore.training.recording import KeepRecord, claim, describe_inputs
 from rlcore.training.run import Run
 from rlcore.training.run_config import RunConfig, checked_options, learner_class
-from rlcore.training.sources import Sources, is_dataset
+from rlcore.training.sources import Sources, as_source, is_dataset
 from rlcore.training.stages import Training
 from rlcore.training.title import title
 from rlcore.training.warm_start import start_from
@@ -98,7 +98,8 @@ def train(
         threads: The most to compute on; by default the usable cores.
         **settings: Fields of the learner's Config, which override the preset.
     """
-    kind, offline = learner_class(learner), is_dataset(env)
+    kind, env = learner_class(learner), as_source(env)
+    eval_env = None if eval_env is None else resolved(eval_env)
     callbacks = checks.functions("callbacks", callbacks, "a list of functions of the context")
     options = checked_options(
         steps=steps,
@@ -108,45 +109,43 @@ def train(
         tensorboard=tensorboard or None,
         actors=actors,
     ) | {"on_ray": ray is not None}
-    for_make = {"env_kwargs": env_kwargs, "wrappers": wrappers, "info_keys": info_keys}
-    for_make |= {"workers": workers, "native": native}  # type: ignore[dict-item]
-    for_make |= {"step_timeout": step_timeout, "restarts": restarts}  # type: ignore[dict-item]
-    for_make = {name: value for name, value in for_make.items() if value is not None}
-    env, eval_env = (
-        env if offline else resolved(env),
-        None if eval_env is None else resolved(eval_env),
+    make_options = _given(
+        env_kwargs=env_kwargs,
+        wrappers=wrappers,
+        info_keys=info_keys,
+        workers=workers,
+        native=native,
+        step_timeout=step_timeout,
+        restarts=restarts,
     )
+    if run_dir == "":
+        raise ValueError("run_dir is empty, expected a folder's name or None")
     folder = None if run_dir is None else files.absolute(run_dir)
     device = choose_device(device or _last_device(folder if resume else None))
+
     training = None
     try:
-        with _joined(device), signals.deferred(), contextlib.ExitStack() as stack:
-            saved = claim(stack, folder, resume)
-            name = (eval_env.name if eval_env else "") if offline else env.name
+        with _run_scope(device) as stack:
+            saved, offline = claim(stack, folder, resume), is_dataset(env)
+            name = getattr(eval_env if offline else env, "name", "")
             chosen = RunConfig(kind, name, offline, settings, options, saved)
-            seed = chosen.options["seed"]
-            seed = seeding.derive(seed, f"rank {ranks.rank()}") if ranks.rank() else seed
+            seed = chosen.own_seed
             stack.enter_context(compute.seeded(seeding.derive(seed, "torch"), device))
             count, masked = chosen.config.num_envs, _may_have_masks(folder, saved)
-            sources = Sources(stack, env, eval_env, for_make, count, saved, seed, masked)
+            sources = Sources(stack, env, eval_env, make_options, count, saved, seed, masked)
             if sources.envs:
                 chosen.adopt_num_envs(sources.envs.num_envs)
-            described = {field: EnvRecord.of(pool) for field, pool in sources.pools.items()}
 
-            cores = chosen.options["threads"] or _spare_cores(chosen.options)
-            stack.enter_context(compute.threads(cores))
-            stack.enter_context(compute.torch_threads(1))
-            agent = kind(sources.spec, chosen.config, net=net, device=device, seed=seed)
-            all_torch = net is not None or not compute.switched_on()
-            if _convolves_much(agent) or (chosen.options["threads"] and all_torch):
-                # Only where torch does the real work: otherwise its idle threads spin on the cores.
-                stack.enter_context(compute.torch_threads(cores))
-            first_weights = None if init is None else start_from(init, agent)
+            agent = _build_learner(stack, kind, sources.spec, chosen, net, device)
+            resumes = saved is not None and folder is not None and bool(numbered(folder))
+            first_weights = None if init is None or resumes else start_from(init, agent)
             ranks.copy_from_first(agent)
             if isinstance(source := sources.to_learn_from(agent), ReplayBuffer):
                 chosen.require_fit(source)
             shown = data_stages.demonstrations(agent, sources.envs, demos, seed)
 
+            # Hashing can take long, and serves only a folder.
+            described = {k: EnvRecord.of(pool) for k, pool in sources.pools.items() if folder}
             record = RunRecord(
                 learner=policies.learner_name(kind),
                 env=described.get("env"),
@@ -154,7 +153,7 @@ def train(
                 spec=as_json.from_spec(sources.spec),
                 offline=offline,
                 config=dataclasses.asdict(chosen.config),
-                inputs=_inputs(source, shown, net, first_weights) if folder else {},
+                inputs=describe_inputs(source, shown, net, first_weights) if folder else {},
                 device=device.type,
                 **chosen.options,
             )
@@ -162,15 +161,13 @@ def train(
             keeping = KeepRecord(record, saved, sources.pools, accept_changes, writes)
             heading = title(agent, source, record, chosen.origin)
             training = Training(agent, sources, keeping, folder, heading, quiet, seed)
+
             collecting = stack.enter_context(contextlib.ExitStack())
             if isinstance(source, ReplayBuffer):
-                stages = data_stages.offline(
-                    agent, source, seed, record.seed, not training.evaluates
-                )
-            elif record.actors:
-                stages = data_stages.from_actors(
-                    agent, source, shown, seed, net, record.actors, ray
-                )
+                keep_best = not training.evaluates
+                stages = data_stages.offline(agent, source, seed, record.seed, keep_best)
+            elif count := record.actors:
+                stages = data_stages.from_actors(agent, source, shown, seed, net, count, ray)
                 if source is not env:
                     source.close()
             else:
@@ -186,8 +183,40 @@ def train(
     return training.result()
 
 
-def _joined(device: torch.device) -> contextlib.AbstractContextManager[None]:
-    return ranks.joined(device) if ranks.launched() else contextlib.nullcontext()
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+@contextlib.contextmanager
+def _run_scope(device: torch.device) -> Iterator[contextlib.ExitStack]:
+    """A stack for all that a run opens. A signal is delivered only once that has been closed."""
+    joined = ranks.joined(device) if ranks.launched() else contextlib.nullcontext()
+    patience, stack = contextlib.ExitStack(), contextlib.ExitStack()
+    with joined, signals.deferred() as caught, patience, stack:
+        try:
+            yield stack
+        finally:
+            patience.enter_context(caught.abandonable(CLOSE_SECONDS))
+
+
+def _build_learner(
+    stack: contextlib.ExitStack,
+    kind: type[Learner],
+    spec: Spec,
+    chosen: RunConfig,
+    net: EncoderFactory | None,
+    device: torch.device,
+) -> Learner:
+    """The learner, with the threads that it computes on set until the stack closes."""
+    cores = chosen.options["threads"] or _spare_cores(chosen.options)
+    stack.enter_context(compute.threads(cores))
+    stack.enter_context(compute.torch_threads(1))
+    learner = kind(spec, chosen.config, net=net, device=device, seed=chosen.own_seed)
+    all_torch = net is not None or not compute.switched_on()
+    if _convolves_much(learner) or (chosen.options["threads"] and all_torch):
+        # Only where torch does the real work: otherwise its idle threads spin on the cores.
+        stack.enter_context(compute.torch_threads(cores))
+    return learner
 
 
 def _last_device(folder: Path | None) -> str:
@@ -203,19 +232,6 @@ def _may_have_masks(folder: Path | None, saved: RunRecord | None) -> bool:
     if "info_keys" in saved.env.options:
         return masks.KEY in saved.env.options["info_keys"]
     return not (folder / POLICY).exists() or policies.needs_masks(folder / POLICY)
-
-
-def _inputs(
-    data: Pool | ReplayBuffer, demos: ReplayBuffer | None, net: Any, first_weights: str | None
-) -> dict[str, str]:
-    found = {} if first_weights is None else {INIT: first_weights}
-    if isinstance(data, ReplayBuffer):
-        found |= {"the dataset's length": str(len(data)), DATASET: f"#{digest(data)}"}
-    if demos is not None:
-        found[DEMOS] = f"#{digest(demos)}"
-    if net is not None:
-        found[NET] = fingerprints.name_of(net)
-    return found
 
 
 def _convolves_much(agent: Learner) -> bool:

@@ -49,7 +49,7 @@ class Doubled(gymnasium.RewardWrapper):
 def train(env=Cue, folder=None, steps=800, **more):
     """PPO, which learns Cue in a few hundred steps of 100 to an iteration."""
     settings = {"num_envs": 4, "horizon": 25, "hidden": (8,), "lr": 0.02, "lr_steps": 0}
-    if not isinstance(env, rlcore.Pool | gymnasium.Env):
+    if not isinstance(env, rlcore.Pool | gymnasium.Env | gymnasium.vector.VectorEnv):
         settings["workers"] = 0
     else:
         del settings["num_envs"]

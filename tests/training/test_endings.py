@@ -168,3 +168,27 @@ def test_a_second_ctrl_c_does_not_wait(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(folder=tmp_path, callbacks=at(500, twice))
     assert checkpoint_in(tmp_path)["context"]["env_steps"] == 100
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_gets_past_an_env_that_catches_everything(number, start_script, tmp_path):
+    process = start_script("""
+        import rlcore
+        from tests.training.helpers import Cue, train
+
+        class Retrying(Cue):
+            def step(self, action):
+                while True:
+                    try:
+                        return super().step(action)
+                    except BaseException:
+                        pass
+
+        envs = rlcore.make(Retrying, 4, workers=0)
+        stall = lambda ctx: ctx.steps == 500 and envs.set_attr("delay", 1000)
+        train(envs, "run", 10**6, callbacks=stall)
+    """)
+    assert process.stdout.readline() == "stuck\n"
+    process.send_signal(number)
+    assert process.wait(30) == -number
+    assert checkpoint_in(tmp_path / "run")["context"]["env_steps"] == 500

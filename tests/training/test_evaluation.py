@@ -1,5 +1,6 @@
 """Evaluation is bounded, visible and true."""
 
+import functools
 import json
 
 import gymnasium
@@ -86,14 +87,15 @@ def test_evaluate_spreads_few_episodes_over_the_whole_pool(make):
     assert rlcore.evaluate(None, envs, 20).mean == 5
 
 
-@pytest.mark.parametrize("how", ["set_attr", "call"])
+@pytest.mark.parametrize("how", ["set_attr", "set_flip", "set_wrapper_attr"])
 def test_evaluation_follows_a_curriculum(how, make_python, tmp_path, command):
     envs = make_python(Cue, 4)
 
     def curriculum(ctx):
         if ctx.steps == 800:
             envs.set_attr("pay", 0.5)
-            envs.set_attr("flip", True) if how == "set_attr" else envs.call("set_flip", True)
+            setter = envs.set_attr if how == "set_attr" else functools.partial(envs.call, how)
+            setter(True) if how == "set_flip" else setter("flip", True)
 
     run = train(envs, tmp_path, 2500, eval_every=400, callbacks=curriculum)
     assert (max(evaluations(run)), run.score) == (10, 5)
@@ -139,3 +141,22 @@ def test_an_env_that_collects_is_refused_for_evaluation(make):
     for collects, evaluates in [*pairs, (vector, vector), (vector, vector.envs[0])]:
         with pytest.raises(ValueError, match="eval_env is an env that also collects"):
             rlcore.train("ppo", collects, eval_env=evaluates)
+
+
+class Coin(Cue):
+    def step(self, action):
+        obs, _, ended, cut, info = super().step(action)
+        return obs, float(ended and self.bit), ended, cut, info
+
+
+def test_two_lucky_episodes_do_not_stop_a_run():
+    options = {"env_kwargs": {"length": 2000}, "horizon": 500, "epochs": 1, "eval_every": 2000}
+    run = train(Coin, steps=16_000, stop_at=0.9, **options)
+    assert run.steps == 16_000
+    assert run.history[-1]["evaluation_steps"] > 8 * 4000
+
+
+def test_a_change_that_actors_would_miss_is_refused(make):
+    envs = make(Cue, 4, workers=0)
+    with pytest.raises(rlcore.Error, match="the actors have envs of their own"):
+        train(envs, actors=1, callbacks=lambda ctx: envs.set_attr("pay", 2))

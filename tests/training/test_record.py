@@ -9,6 +9,7 @@ import gymnasium
 import imageio.v2 as imageio
 import numpy as np
 import pytest
+import torch
 
 import rlcore
 from rlcore.cli import plot
@@ -46,7 +47,56 @@ def scaled(factor):
     return lambda env: gymnasium.wrappers.TransformReward(env, lambda reward: factor * reward)
 
 
+class Settings:
+    def __init__(self, pay, steps=0):
+        self.pay, self.steps, self.note = pay, steps, str(steps)
+
+    def make(self):
+        return Cue(pay=self.pay)
+
+
+def from_settings(settings):
+    return Cue(pay=settings.pay)
+
+
+def through_a_helper(settings):
+    def helper():
+        return from_settings(settings)
+
+    def make():
+        return Doubled(helper())
+
+    return make
+
+
+def class_reading(args):
+    class Reading(Cue):
+        def __init__(self):
+            super().__init__(pay=args.pay)
+
+    return Reading
+
+
+def encoder(activation):
+    return lambda: torch.nn.Sequential(torch.nn.Embedding(2, 4), activation())
+
+
+def vector(*wrappers):
+    env = gymnasium.vector.SyncVectorEnv([Cue] * 4, autoreset_mode="SameStep")
+    return functools.reduce(lambda inner, wrapper: wrapper(inner, 0, 0.5), wrappers, env)
+
+
 DIFFERENT = {
+    "helper": (*({"env": through_a_helper(Settings(pay))} for pay in (1, 2)), r"settings\.pay"),
+    "method": (*({"env": Settings(pay).make} for pay in (1, 2)), r"self\.pay"),
+    "args": (*({"env": class_reading(argparse.Namespace(pay=p))} for p in (1, 2)), r"args\.pay"),
+    "object": (
+        *({"env": from_settings, "env_kwargs": {"settings": Settings(pay)}} for pay in (1, 2)),
+        "settings",
+    ),
+    "operator": ({"env": lambda x=2: Cue(pay=x * 2)}, {"env": lambda x=2: Cue(pay=x / 2)}, "code"),
+    "net": ({"net": encoder(torch.nn.ReLU)}, {"net": encoder(torch.nn.Tanh)}, "net's activation"),
+    "vector": ({"env": vector()}, {"env": vector(gymnasium.wrappers.vector.ClipReward)}, "ClipRe"),
     "class": ({}, {"env": OtherCue}, "env is .*OtherCue, but the run has .*:Cue"),
     "keyword": (
         {"env_kwargs": {"pay": 2}},
@@ -57,8 +107,11 @@ DIFFERENT = {
     "closure": ({"env": closing_over(1)}, {"env": closing_over(2)}, "env's pay is not what"),
     "array": ({"env": with_table(np.zeros(999))}, {"env": with_table(np.eye(999)[500])}, "table"),
     "lambda": ({"env": lambda: Cue(10, True)}, {"env": lambda: Cue(10, False)}, "code"),
-    "default": ({"env": lambda x=1: Cue(pay=x)}, {"env": lambda x=2: Cue(pay=x)}, "defaults"),
-    "partial": (*({"env": functools.partial(Cue, pay=pay)} for pay in (1, 2)), "arguments"),
+    "default": ({"env": lambda x=1: Cue(pay=x)}, {"env": lambda x=2: Cue(pay=x)}, "env's x"),
+    "partial": (
+        *({"env": functools.partial(Cue, pay=pay)} for pay in (1, 2)),
+        "env's pay is 2, but the run has 1",
+    ),
     "instance": ({"env": Cue(pay=1)}, {"env": Cue(pay=2)}, "pay is 2, but the run has 1"),
     "no wrapper": ({"wrappers": [Doubled]}, {}, r"wrappers\[0\] is not given, but .*Doubled"),
     "wrapper's value": ({"wrappers": scaled(2)}, {"wrappers": scaled(3)}, "factor"),
@@ -99,6 +152,9 @@ def test_what_does_not_define_the_env_does_not_block_a_resume(tmp_path):
     pairs = [
         (counting, counting),
         (Cue, CUE),
+        tuple(through_a_helper(Settings(1, steps)) for steps in (1, 2)),
+        tuple(functools.partial(from_settings, Settings(1, steps)) for steps in (1, 2)),
+        tuple(Settings(1, steps).make for steps in (1, 2)),
         (lambda: Cue(), CUE),
         tuple(reading_attribute(argparse.Namespace(pay=1, steps=n)) for n in (1, 2)),
         tuple(reading_key({"pay": 1, "resume": flag}) for flag in (False, True)),
@@ -106,6 +162,23 @@ def test_what_does_not_define_the_env_does_not_block_a_resume(tmp_path):
     for at, (first, second) in enumerate(pairs):
         train(first, tmp_path / str(at), 100)
         assert train(second, tmp_path / str(at), 200).steps == 200
+        assert train(first, tmp_path / str(at), 300).steps == 300
+
+
+def test_any_value_can_be_closed_over(tmp_path):
+    graph = [{} for _ in range(30)]
+    for node in graph:
+        node["neighbours"] = graph[:]
+    odd = graph, torch.ones(99, dtype=torch.bfloat16), torch.eye(9).to_sparse(), object()
+    for steps in (100, 200):
+        assert train(lambda: Cue(pay=len(odd)), tmp_path, steps).steps == steps
+
+
+def test_an_async_vector_env_trains_and_resumes(tmp_path):
+    for steps in (100, 800):
+        env = gymnasium.vector.AsyncVectorEnv([Cue] * 4, context="spawn", autoreset_mode="SameStep")
+        run = train(env, tmp_path, steps)
+    assert run.score == 10
 
 
 def test_an_edit_to_an_envs_code_does_not_block_a_resume(run_script):
