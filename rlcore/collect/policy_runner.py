@@ -2,16 +2,18 @@
 
 import copy
 import dataclasses
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlcore import _core
 from rlcore.collect.layout import UNTRACED, CollectorLayout
 from rlcore.data import masks
+from rlcore.data.actions import choices
 from rlcore.data.nest import Nest, map_leaves, put, take
 from rlcore.data.spec import Spec, integer_bounds, leaf_spaces
 from rlcore.envs import Step
@@ -38,7 +40,8 @@ class RandomPolicy:
     has no bound."""
 
     def __init__(self, spec: Spec, seed: int) -> None:
-        self._spaces, self._mask_in_obs = leaf_spaces(spec.action_space), masks.in_observation(spec)
+        self._space, self._spaces = spec.action_space, leaf_spaces(spec.action_space)
+        self._mask_in_obs, self._choices = masks.in_observation(spec), choices(spec.action_space)
         self.noise = _core.Noise(seed)
 
     def initial_state(self, n: int) -> None:
@@ -46,10 +49,19 @@ class RandomPolicy:
 
     def act(self, step: Step, state: None, *, explore: bool) -> tuple[Nest, None, dict[str, Nest]]:
         mask = step.obs[masks.KEY] if self._mask_in_obs else step.info.get(masks.KEY)
-        if mask is not None and isinstance(self._spaces, spaces.Discrete):
-            unit = self.noise.uniform(step.ids, 1)[:, 0]
-            return masks.pick(masks.allowed(mask), unit) + self._spaces.start, None, {}
-        return map_leaves(lambda space: self._draw(space, step.ids), self._spaces), None, {}
+        if mask is None or not self._choices:
+            return map_leaves(lambda space: self._draw(space, step.ids), self._spaces), None, {}
+        by_axis = np.split(masks.flat(self._space, mask, 1), np.cumsum(self._choices)[:-1], 1)
+        units = self.noise.uniform(step.ids, len(by_axis)).T
+        picked = map(masks.pick, map(masks.allowed, by_axis), units)
+
+        def draw(space: Any) -> NDArray[Any]:
+            if not (bounds := integer_bounds(space)):
+                return self._draw(space, step.ids)
+            axes = np.stack(list(itertools.islice(picked, math.prod(space.shape))), 1)
+            return (axes.reshape(-1, *space.shape) + bounds[0]).astype(space.dtype)  # type: ignore[no-any-return]
+
+        return map_leaves(draw, self._spaces), None, {}
 
     def _draw(self, space: Any, ids: NDArray[np.int64]) -> NDArray[Any]:
         shape, width = (len(ids), *space.shape), int(np.prod(space.shape))

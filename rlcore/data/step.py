@@ -61,8 +61,8 @@ def info_spaces(info_keys: InfoKeys) -> dict[str, Space]:
 
 def with_mask_space(info: Mapping[str, Space], action_space: Space) -> dict[str, Space]:
     """The bare name "action_mask" stands for a flag per action, once those are known."""
-    if info.get(masks.KEY) == _NUMBER and isinstance(action_space, spaces.Discrete):
-        return {**info, masks.KEY: spaces.MultiBinary(int(action_space.n))}
+    if info.get(masks.KEY) == _NUMBER and (width := masks.width(action_space)):
+        return {**info, masks.KEY: spaces.MultiBinary(width)}
     return dict(info)
 
 

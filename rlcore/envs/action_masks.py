@@ -1,18 +1,15 @@
 """Finding an env's action masks, which are in its infos or come from an `action_masks` method."""
 
 import contextlib
-import itertools
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
+from gymnasium import spaces
 
 from rlcore.data import masks
+from rlcore.data.actions import plain_action
 from rlcore.envs import access
 from rlcore.envs.space_seeding import seed_spaces
-
-_log = logging.getLogger("rlcore")
 
 METHOD = "action_masks"
 PROBE_STEPS = 3
@@ -28,9 +25,10 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 def with_masks(env: access.Env, info_keys: Mapping[str, Any]) -> Any:
-    """What to step in the env's place, so that its method's masks are among `info_keys`."""
+    """What to step in the env's place, so that its masks, made flat, are among `info_keys`."""
     method = mask_method(env) if masks.KEY in info_keys else None
-    return env if method is None else _MasksInInfo(env, method)
+    may_be_nested = masks.KEY in info_keys and not isinstance(env.action_space, spaces.Discrete)
+    return _MasksInInfo(env, method) if method or may_be_nested else env
 
 
 def probe(env: access.Env, seed: int | None) -> Shape:
@@ -50,28 +48,22 @@ def probe(env: access.Env, seed: int | None) -> Shape:
     with contextlib.suppress(Exception):
         for info in infos():
             if info.get(masks.KEY) is not None:
-                return tuple(np.shape(info[masks.KEY]))
-    return None if stepped is env else (int(env.action_space.n),)  # type: ignore[attr-defined]
+                mask = info[masks.KEY]
+                return tuple(getattr(mask, "shape", None) or (len(mask),))
+    return None if mask_method(env) is None else (masks.width(env.action_space),)
 
 
-def probe_actions(space: Any) -> Iterator[np.int64]:
-    """The first actions of a Discrete space, all of which are allowed while no mask is given."""
-    actions = itertools.cycle(range(int(space.start), int(space.start + space.n)))
-    return map(np.int64, itertools.islice(actions, PROBE_STEPS))
-
-
-def warn_if_masked(apply: Callable[..., list[Any]], space: Any) -> None:
-    """Warn of masks for an action space that takes none. `apply` is the pool's method."""
-    with contextlib.suppress(access.UnreachableError):
-        if apply([0], access.has_attr, METHOD)[0]:
-            _log.warning("%s() is not used: masks need Discrete actions, not %s", METHOD, space)
+def probe_actions(space: Any) -> Iterator[Any]:
+    """The first few actions of a space, all of which are allowed while no mask is given."""
+    return (plain_action(space, index) for index in range(PROBE_STEPS))
 
 
 class _MasksInInfo:
-    """Adds the method's mask to each info that has none. Malformed results pass as they are."""
+    """Gives each info a flat mask: its own, or the method's. Malformed results pass unchanged."""
 
-    def __init__(self, env: access.Env, method: Callable[[], Any]) -> None:
+    def __init__(self, env: access.Env, method: Callable[[], Any] | None) -> None:
         self._env, self._method = env, method
+        self._shape = (masks.width(env.action_space),)
 
     def reset(self, **arguments: Any) -> Any:
         return self._with_mask(self._env.reset(**arguments))
@@ -88,6 +80,14 @@ class _MasksInInfo:
 
     def _with_mask(self, result: Any) -> Any:
         info = result[-1] if isinstance(result, tuple) else None
-        if not isinstance(info, dict) or info.get(masks.KEY) is not None:
+        if not isinstance(info, dict):
             return result
-        return *result[:-1], {**info, masks.KEY: self._method()}
+        if (mask := info.get(masks.KEY)) is None and self._method is not None:
+            mask = self._method()
+        if mask is None:
+            return result
+        if getattr(mask, "shape", None) != self._shape:
+            # One that does not fit is refused by the pool, by name.
+            with contextlib.suppress(ValueError):
+                mask = masks.flat(self._env.action_space, mask, 0)
+        return *result[:-1], {**info, masks.KEY: mask}

@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
-from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlcore import _core
@@ -17,7 +16,7 @@ from rlcore.base import checks, seeding
 from rlcore.data import masks
 from rlcore.data.nest import Nest
 from rlcore.data.step import Step, with_mask_space
-from rlcore.envs import access, action_masks, inspection, interpreter
+from rlcore.envs import access, inspection, interpreter
 from rlcore.envs.backend import Backend
 from rlcore.envs.choosing import open_backend
 from rlcore.envs.config import PoolConfig
@@ -219,13 +218,8 @@ class Pool:
 
         Finding out takes a reset and a few steps, so the pool must be reset afterwards.
         """
-        if isinstance(self.spec.action_space, spaces.MultiDiscrete | spaces.MultiBinary):
-            action_masks.warn_if_masked(self.apply, self.spec.action_space)
-        if (
-            not isinstance(self.spec.action_space, spaces.Discrete)
-            or masks.KEY in self.info_spaces
-            or masks.in_observation(self.spec)
-        ):
+        count = masks.width(self.spec.action_space)
+        if not count or masks.KEY in self.info_spaces or masks.in_observation(self.spec):
             return False
         backend = self.backend
         if not self.native:
@@ -235,7 +229,7 @@ class Pool:
                     [0] if self._config.factories else None, inspection.as_built, "its record"
                 )
         shape = backend.core.exclusively(lambda: backend.probe_mask(self._unused_seeds))
-        if shape not in (None, (count := int(self.spec.action_space.n),)):
+        if shape not in (None, (count,)):
             raise EnvError(
                 f"env 0: its {masks.KEY} has shape {shape}, "
                 f"expected a flag for each of {count} actions",

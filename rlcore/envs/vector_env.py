@@ -45,13 +45,14 @@ class VectorEnvBackend(Backend):
         if _is_atari(self._env):
             return None
         space = self.spec.action_space
-        assert isinstance(space, spaces.Discrete)
-        stepper = _SameStep(self._env, {masks.KEY: spaces.MultiBinary(int(space.n))}, self.format)
+        mask_space = spaces.MultiBinary(masks.width(space))
+        stepper = _SameStep(self._env, {masks.KEY: mask_space}, self.format)
 
         def infos() -> Iterator[Info]:
             yield stepper.reset(seeds, None)[1]
             for action in action_masks.probe_actions(space):
-                _, info, _, final_info, *_ = stepper.step(np.full(len(seeds), action))
+                rows = map_leaves(lambda leaf: np.stack([leaf] * len(seeds)), action)
+                _, info, _, final_info, *_ = stepper.step(rows)
                 yield from (info, final_info)
 
         for info in infos():

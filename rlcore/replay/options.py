@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import DTypeLike
 
 from rlcore.base import checks
@@ -85,11 +84,9 @@ class Field:
 
 def mask_fields(spec: Spec) -> dict[str, Field]:
     """Where replay keeps the action masks that an env gives in its info."""
-    if not isinstance(spec.action_space, spaces.Discrete) or masks.in_observation(spec):
+    if not (width := masks.width(spec.action_space)) or masks.in_observation(spec):
         return {}
-    return dict.fromkeys(
-        (masks.KEY, masks.NEXT_KEY), Field((int(spec.action_space.n),), np.int8, 1)
-    )
+    return dict.fromkeys((masks.KEY, masks.NEXT_KEY), Field((width,), np.int8, 1))
 
 
 @dataclass(frozen=True)

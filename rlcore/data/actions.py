@@ -1,0 +1,35 @@
+"""An action space as axes: discrete ones, each with some choices, and continuous ones."""
+
+from typing import Any
+
+import numpy as np
+
+from rlcore.data.nest import Nest, leaves, map_leaves
+from rlcore.data.spec import Space, integer_bounds, leaf_spaces
+
+
+def choices(space: Space) -> tuple[int, ...]:
+    """The number of choices on each discrete axis, leaf by leaf. A MultiBinary's have two."""
+    found: list[int] = []
+    for leaf in leaves(leaf_spaces(space)):
+        if bounds := integer_bounds(leaf):
+            found += np.broadcast_to(bounds[1] - bounds[0] + 1, leaf.shape).ravel().tolist()
+    return tuple(found)
+
+
+def continuous_size(space: Space) -> int:
+    """The number of axes in all the Box leaves."""
+    boxes = (leaf for leaf in leaves(leaf_spaces(space)) if not integer_bounds(leaf))
+    return sum(leaf.low.size for leaf in boxes)
+
+
+def plain_action(space: Space, index: int) -> Nest:
+    """A valid action: that choice on each discrete axis, and in a Box the point nearest to 0."""
+
+    def of(leaf: Any) -> Any:
+        if bounds := integer_bounds(leaf):
+            chosen = bounds[0] + index % (bounds[1] - bounds[0] + 1)
+            return np.full(leaf.shape, chosen, leaf.dtype)[()]
+        return np.clip(np.zeros(leaf.shape, leaf.dtype), leaf.low, leaf.high)
+
+    return map_leaves(of, leaf_spaces(space))
