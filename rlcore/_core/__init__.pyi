@@ -322,7 +322,7 @@ class CapturedPolicy:
         arrays: list[NDArray[Any]],
         *,
         seen: list[tuple[int, int]],
-        action: int,
+        action: list[int],
         recorded: list[tuple[str, int]],
         draws: tuple[int, int] | None,
         memory: tuple[int, int] | None,

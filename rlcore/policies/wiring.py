@@ -10,7 +10,8 @@ from rlcore.collect.layout import CollectorLayout
 from rlcore.compute.cpu.replay import Program
 from rlcore.compute.tracing import Ref, refs_in
 from rlcore.data import masks
-from rlcore.data.nest import Nest, leaves
+from rlcore.data.nest import Nest, leaves, map_leaves
+from rlcore.data.spec import leaf_spaces
 
 
 def wire(
@@ -29,15 +30,20 @@ def wire(
     count = len(arrays)
     arrays += [np.zeros(ref.shape, str(ref.storage.dtype)[6:]) for ref in outputs]
     places = iter(range(count, len(arrays)))
-    if not (program.row_wise and all(isinstance(x, Ref) for x in (action, *extras.values()))):
+    results = (*leaves(action), *extras.values())
+    if not (program.row_wise and all(isinstance(x, Ref) for x in results)):
         return None
-    action_at, state_at = next(places), None if next_state is None else next(places)
+    action_at = [next(places) for _ in leaves(action)]
+    state_at = None if next_state is None else next(places)
     recorded = dict(zip(extras, places, strict=True))
 
     def fits(array: NDArray[Any], like: Any) -> bool:
         return (array.dtype, array.shape) == (like.dtype, (layout.spec.num_envs, *like.shape))
 
-    if not fits(arrays[action_at], layout.spec.action_space):
+    spaces = leaf_spaces(layout.spec.action_space)
+    if repr(map_leaves(lambda _: 0, action)) != repr(map_leaves(lambda _: 0, spaces)):
+        return None
+    if not all(map(fits, (arrays[at] for at in action_at), leaves(spaces))):
         return None
     if any(array.shape[:1] != (layout.spec.num_envs,) for array in arrays[count:]):
         return None

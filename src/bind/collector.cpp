@@ -44,7 +44,7 @@ class PythonPolicy : public Policy {
   const BufferBinding* buffer_;
 };
 
-// A captured policy and its arrays, each with a row per env. rlcore/policies/captured.py builds it.
+// A captured policy and its arrays, each with a row per env. rlcore/policies/wiring.py builds it.
 struct CapturedPolicy {
   using Places = std::vector<std::pair<size_t, size_t>>;
 
@@ -66,11 +66,13 @@ struct CapturedPolicy {
       require_fit(column(array).row_bytes, seen_now, index);
       wiring.seen.emplace_back(first + array, index);
     }
-    wiring.action = column(action);
-    if (format.shape().action != std::vector{wiring.action.row_bytes})
+    std::vector<size_t> action_bytes;
+    for (size_t array : action)
+      action_bytes.push_back(wiring.action.emplace_back(column(array)).row_bytes);
+    if (format.shape().action != action_bytes)
       throw py::value_error("the policy's actions do not match the pool's");
-    wiring.accepts = [&leaf = format.action().leaves()[0]](const std::byte* data, size_t rows) {
-      return leaf.accepts(data, rows);
+    wiring.accepts = [&layout = format.action()](size_t leaf, const std::byte* data, size_t rows) {
+      return layout.leaves()[leaf].accepts(data, rows);
     };
     for (const auto& [name, array] : recorded) wiring.recorded.push_back(column(array));
     if (draws) {
@@ -100,7 +102,7 @@ struct CapturedPolicy {
   // The program's inputs and outputs, of which the other members give indices.
   py::list arrays;
   Places seen;
-  size_t action;
+  std::vector<size_t> action;
   std::vector<std::pair<std::string, size_t>> recorded;
   // The array, and how many of each env's draws are uniform.
   std::optional<std::pair<size_t, size_t>> draws;
@@ -232,9 +234,9 @@ class CollectorBinding {
       result["steps"] = collector_.run(*chosen, std::move(limits), rollout ? &*rollout : nullptr);
     } catch (const BadAction& bad) {
       // For the error that any policy's action gets.
-      const Column actions = static_cast<ProgramPolicy&>(*chosen).actions();
+      const Columns actions = static_cast<ProgramPolicy&>(*chosen).actions();
       const Ids env(&bad.env, 1);
-      format_.checked_actions(format_.action().gather({&actions, 1}, env), env);
+      format_.checked_actions(format_.action().gather(actions, env), env);
       throw;
     }
     const EpisodeStatistics::Finished& finished = collector_.episodes().finished();
@@ -262,7 +264,7 @@ class CollectorBinding {
 
 void bind_collector(py::module_& module) {
   py::class_<CapturedPolicy>(module, "CapturedPolicy")
-      .def(py::init<ProgramBinding&, py::list, CapturedPolicy::Places, size_t,
+      .def(py::init<ProgramBinding&, py::list, CapturedPolicy::Places, std::vector<size_t>,
                     decltype(CapturedPolicy::recorded), decltype(CapturedPolicy::draws),
                     decltype(CapturedPolicy::memory), CapturedPolicy::Places,
                     CapturedPolicy::Places>(),

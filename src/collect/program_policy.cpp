@@ -58,12 +58,15 @@ void ProgramPolicy::act_on_tile(Ids envs, const Results& latest, Columns actions
   }
   // The tile's other envs are acted on too, with what they last saw, and their results dropped.
   program_.run_tile(region_, w.slots, envs[0] / static_cast<int64_t>(tile_));
-  for_each_run(envs, [&](size_t, size_t first, size_t count) {
-    if (w.accepts(w.action.row(first), count)) return;
-    while (w.accepts(w.action.row(first), 1)) ++first;
-    throw BadAction{static_cast<int64_t>(first)};
-  });
-  copy_column(actions[0], w.action, envs);
+  for (size_t leaf = 0; leaf < w.action.size(); ++leaf) {
+    const Column& action = w.action[leaf];
+    for_each_run(envs, [&](size_t, size_t first, size_t count) {
+      if (w.accepts(leaf, action.row(first), count)) return;
+      while (w.accepts(leaf, action.row(first), 1)) ++first;
+      throw BadAction{static_cast<int64_t>(first)};
+    });
+    copy_column(actions[leaf], action, envs);
+  }
   for (const auto& [extra, column] : w.stored) copy_column(extras[extra], column, envs);
   for (const auto& [extra, seen] : w.stored_seen)
     copy_column(extras[extra], latest.seen()[seen], envs);

@@ -23,10 +23,9 @@ class ProgramPolicy : public Policy {
     std::vector<std::byte*> slots;
     // Pairs of a slot and the column of Results::seen that it reads.
     std::vector<std::pair<size_t, size_t>> seen;
-    Column action{};
-    std::vector<Column> recorded;
-    // Whether these rows of `action` are all within the space.
-    std::function<bool(const std::byte*, size_t)> accepts;
+    std::vector<Column> action, recorded;
+    // Whether these rows of that leaf of `action` are all within the space.
+    std::function<bool(size_t, const std::byte*, size_t)> accepts;
 
     Noise* noise = nullptr;
     // Each env's float32 draws: first the uniform ones, then the normal ones.
@@ -48,7 +47,7 @@ class ProgramPolicy : public Policy {
 
   void act(Ids ids, const Results& latest, Columns actions, Columns extras) override;
   Columns recorded() const override { return wiring_.recorded; }
-  Column actions() const { return wiring_.action; }
+  Columns actions() const { return wiring_.action; }
 
   // Envs are acted on in tiles of this many.
   size_t tile() const { return tile_; }

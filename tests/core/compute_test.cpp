@@ -231,8 +231,8 @@ TEST(threads_that_run_their_own_envs_share_nothing) {
     Noise noise{0, {}};
     ProgramPolicy::Wiring wiring;
     wiring.slots = memory.slots, wiring.seen = {{obs, 0}};
-    wiring.action = {memory.slots[action], sizeof(int64_t)};
-    wiring.accepts = [](const std::byte*, size_t) { return true; };
+    wiring.action = {{memory.slots[action], sizeof(int64_t)}};
+    wiring.accepts = [](size_t, const std::byte*, size_t) { return true; };
     wiring.noise = &noise, wiring.draws = {memory.slots[draws], 3 * sizeof(float)};
     ProgramPolicy actor(program, wiring, kEnvs);
     RolloutStorage rollout(pool.shape(), actor.recorded(), 0);
