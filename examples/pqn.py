@@ -60,7 +60,7 @@ class PQN(Learner):
         advantage = rlcore.ops.gae(
             rollout.reward, value, next_value, *ends, gamma=self.config.gamma, lam=self.config.lam
         )
-        action = steps.action - self.policy.start
+        action = self.policy.codec.from_env(steps.action)
         return {"obs": steps.obs, "action": action, "target": (value + advantage).flatten()}
 
     def step(self, batch):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 from rlcore.base import checks
-from rlcore.configs.fields import Count, Fraction, Positive, Size, Sizes, checks_of
+from rlcore.configs.fields import Count, Fraction, Names, Positive, Size, Sizes, checks_of
 from rlcore.configs.hints import hint
 
-Activation: TypeAlias = Literal["tanh", "relu"]
+Activation: TypeAlias = Literal["tanh", "relu", "elu", "gelu", "silu"]
 Channels: TypeAlias = Literal["auto", "first", "last"]
 Memory: TypeAlias = Literal["lstm", "gru"]
 
@@ -27,6 +27,8 @@ class Config:
     """Widths of the hidden layers."""
     activation: Activation = "tanh"
     """Activation function between the hidden layers."""
+    layer_norm: bool = False
+    """Apply layer normalisation before each hidden layer's activation."""
     normalize_obs: bool = True
     """Standardise Box observations, other than images, by their running statistics."""
     pixel_scale: Positive = 255.0
@@ -64,6 +66,18 @@ class Config:
         kind: type = type(self)
         for name, check in checks_of(kind).items():
             checks.fields(self, check, name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticSettings:
+    """The settings of a learner whose critic is apart from its policy."""
+
+    critic_hidden: Sizes | None = None
+    """Widths of the critic's hidden layers; by default the policy's."""
+    critic_lr: Positive | None = None
+    """Learning rate of the critic; by default lr."""
+    critic_only: Names = ()
+    """Keys of a Dict observation that the critic reads and the policy does not."""
 
 
 @dataclass(frozen=True, kw_only=True)

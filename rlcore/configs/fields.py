@@ -23,6 +23,14 @@ def _sizes(name: str, value: object) -> tuple[int, ...]:
     return tuple(checks.integer(name, size) for size in value)
 
 
+def _names(name: str, value: object) -> tuple[str, ...]:
+    names = (value,) if isinstance(value, str) else value
+    if not (isinstance(names, list | tuple) and all(isinstance(each, str) for each in names)):
+        raise TypeError(f"{name} is {value!r}, expected names such as ('true_state',)")
+    return tuple(names)
+
+
+Names: TypeAlias = Annotated[tuple[str, ...], _names]
 Size: TypeAlias = Annotated[int, checks.integer]
 Sizes: TypeAlias = Annotated[tuple[int, ...], _sizes]
 Count: TypeAlias = Annotated[int, checks.count]

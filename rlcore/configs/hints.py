@@ -14,6 +14,9 @@ _EQUIVALENTS = {
     "clip": "clip_range clip_coef eps_clip",
     "entropy_weight": "ent_coef entropy_coef",
     "initial_temperature": "ent_coef entropy_coef",
+    "temperature": "ent_coef",
+    "value_clip": "clip_range_vf",
+    "critic_lr": "q_lr",
     "value_weight": "vf_coef",
     "gamma": "discount discount_factor",
     "batch_size": "minibatch_size",
@@ -49,8 +52,8 @@ def hint(name: str, settings: Collection[str], spell: Callable[[str], str] = rep
     """What to write in place of `name`, for a learner that has these settings."""
     if name == "alpha" and "priority_exponent" in settings:
         return (
-            f"for the weight of entropy it is {spell('initial_temperature')}, "
-            f"and for prioritized replay {spell('priority_exponent')}"
+            f"for the weight of entropy it is {spell('temperature')} or, to go on learning it, "
+            f"{spell('initial_temperature')}; for prioritized replay {spell('priority_exponent')}"
         )
     available = {*settings, *_ARGUMENTS_OF_TRAIN}
     found = [

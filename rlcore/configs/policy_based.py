@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from rlcore.configs.common import (
+    CriticSettings,
     Memory,
     OfflineConfig,
     OffPolicyConfig,
     ReplayConfig,
     RolloutConfig,
 )
-from rlcore.configs.fields import Count, Fraction, NonNegative, Positive, Size, within
+from rlcore.configs.fields import Count, Fraction, NonNegative, Positive, Real, Size, within
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOConfig(RolloutConfig):
-    """PPO: proximal policy optimisation, for Discrete or Box actions."""
+class PPOConfig(CriticSettings, RolloutConfig):
+    """PPO: proximal policy optimisation, for any action space."""
 
     lam: Fraction = 0.95
     """Lambda of generalised advantage estimation."""
@@ -25,6 +26,16 @@ class PPOConfig(RolloutConfig):
     """Weight of the critic's squared error in the loss, in units of the returns' deviation."""
     entropy_weight: NonNegative = 0.0
     """Weight of the entropy bonus in the loss."""
+    entropy_steps: Count = 0
+    """Steps over which the weight of entropy moves linearly to entropy_end; 0 keeps it constant."""
+    entropy_end: NonNegative = 0.0
+    """Weight of the entropy bonus after entropy_steps."""
+    target_kl: Positive | None = None
+    """KL divergence from the rollout's policy at 1.5 times which an update makes no more steps."""
+    value_clip: Positive | None = None
+    """Clipping range of the critic's change in one update, in units of the returns' deviation."""
+    tanh_mean: bool = False
+    """Pass the mean of a Box's actions through tanh, as the policies of BC, SAC and TD3 do."""
     initial_std: Positive = 0.6
     """First standard deviation of continuous actions, where the Box is -1 to 1."""
     memory: Memory | None = None
@@ -36,7 +47,7 @@ class PPOConfig(RolloutConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwinCriticConfig(OffPolicyConfig):
+class TwinCriticConfig(CriticSettings, OffPolicyConfig):
     """The settings that SAC and TD3 share."""
 
     num_envs: int = 4
@@ -53,10 +64,15 @@ class TwinCriticConfig(OffPolicyConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class SACConfig(TwinCriticConfig):
-    """SAC: soft actor-critic, for a bounded Box."""
+    """SAC: soft actor-critic, for a bounded Box or Discrete actions."""
 
     initial_temperature: Positive = 0.2
     """First weight of entropy, which is then learned."""
+    temperature: NonNegative | None = None
+    """Fixed weight of entropy, in place of a learned one."""
+    target_entropy: Real | None = None
+    """Entropy that the temperature is learned towards. By default it is -1 for each axis of a Box,
+    and for Discrete actions 0.3 of the most that there can be."""
     priority_exponent: Fraction = 0.0
     """Exponent of replay's priorities; 0 samples uniformly."""
 

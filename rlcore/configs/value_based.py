@@ -31,7 +31,7 @@ class QConfig(ReplayConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class DQNConfig(QConfig):
-    """DQN: double, dueling, n-step and prioritized, for Discrete actions."""
+    """DQN: double, dueling, n-step and prioritized, for discrete actions."""
 
     double: bool = True
     """Choose the next action with the online network, and value it with the target."""
@@ -54,7 +54,7 @@ class DQNConfig(QConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class R2D2Config(QConfig):
-    """R2D2: DQN with a memory, for Discrete actions."""
+    """R2D2: DQN with a memory, for discrete actions."""
 
     batch_size: int = 32
     """Sequences in each gradient step."""

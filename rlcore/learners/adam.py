@@ -33,6 +33,8 @@ class Adam(nn.Module):
         self._trained = [p for p in self.given if p.requires_grad]
         self._sizes = [parameter.numel() for parameter in self._trained]
         self._first_size = sum(self._sizes)
+        self.lr_factors: list[tuple[nn.Module, float]] = []
+        """Modules whose parameters have that multiple of the learning rate."""
         self.first_lr, self._max_grad_norm, self._eps = lr, max_grad_norm, eps
         self.register_buffer("lr", torch.tensor(lr))
         self.register_buffer("steps", torch.zeros((), dtype=torch.float64))
@@ -75,8 +77,8 @@ class Adam(nn.Module):
                 state[prefix + name] = torch.zeros_like(self.get_buffer(name))
         super()._load_from_state_dict(state, prefix, *more)
 
-    def minimize(self, loss: Tensor) -> None:
-        """Take one step down the gradient of `loss`."""
+    def minimize(self, loss: Tensor, only_if: Tensor | None = None) -> None:
+        """Take one step down the gradient of `loss`, or none if the flag `only_if` is false."""
         # A parameter may have been frozen since this was built.
         live = [at for at, parameter in enumerate(self._trained) if parameter.requires_grad]
         trained = [self._trained[at] for at in live]
@@ -93,16 +95,27 @@ class Adam(nn.Module):
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
             scale = (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
             gradients = torch._foreach_mul(gradients, scale)
+            squares = torch._foreach_mul(gradients, gradients)
+            if only_if is not None:
+                gradients, squares = (
+                    tuple(torch.where(only_if, *pair) for pair in zip(new, old, strict=True))
+                    for new, old in ((gradients, first), (squares, second))
+                )
             torch._foreach_lerp_(first, gradients, 1 - _BETA1)
-            torch._foreach_lerp_(second, torch._foreach_mul(gradients, gradients), 1 - _BETA2)
+            torch._foreach_lerp_(second, squares, 1 - _BETA2)
             for moment in (*first, *second) if loss.is_cpu else ():
                 # A dead unit's would decay into subnormal floats, which take some CPUs 100 times
                 # as long.
                 moment.copy_(moment.hardshrink(_NEGLIGIBLE))
 
-            steps = self.steps.add_(1)
+            steps = self.steps.add_(1) if only_if is None else self.steps.add_(only_if).clamp(min=1)
             correction = (1 - _BETA2**steps).rsqrt().to(norm.dtype)
             step_size = (self.lr / (_BETA1**steps - 1)).to(norm.dtype)
+            step_size = step_size if only_if is None else step_size * only_if
             spreads = torch._foreach_mul(torch._foreach_sqrt(second), correction)
             changes = torch._foreach_div(first, torch._foreach_add(spreads, self._eps))
+            if self.lr_factors:
+                own = {p: factor for part, factor in self.lr_factors for p in part.parameters()}
+                factors: list[Any] = [own.get(p, 1.0) for p in trained]
+                changes = torch._foreach_mul(changes, factors)
             torch._foreach_add_(trained, torch._foreach_mul(changes, step_size))

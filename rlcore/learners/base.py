@@ -1,12 +1,12 @@
 """What every learner shares, and the few methods that make one."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from rlcore import compute
@@ -19,16 +19,19 @@ from rlcore.configs import Config, OfflineConfig, OffPolicyConfig
 from rlcore.data import masks
 from rlcore.data.batch import Batch, Sample
 from rlcore.data.nest import Nest, map_leaves
-from rlcore.data.spec import Spec, leaf_spaces
+from rlcore.data.spec import Space, Spec, leaf_spaces
+from rlcore.learners.action_spaces import ANY, ActionSpaces
 from rlcore.learners.batch_shapes import check_shapes
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.targets import targets_in
 from rlcore.learners.tracking import ModuleTracker
 from rlcore.learners.updating import Trainable, UpdateRunner
 from rlcore.learners.updating import Update as Update
+from rlcore.nets import privileged
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.images import ImageSettings
 from rlcore.nets.networks import Network, NetworkSpec
+from rlcore.nets.preprocessor import Preprocessor
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import Prioritized
 from rlcore.replay.options import mask_fields
@@ -47,6 +50,8 @@ class Learner(Trainable):
     Config: ClassVar[type[Config]]
     needs: ClassVar[tuple[str, ...]] = ()
     """The fields without which a batch is refused."""
+    action_spaces: ClassVar[ActionSpaces] = ANY
+    """The action spaces that it takes."""
 
     def __init__(
         self,
@@ -62,17 +67,27 @@ class Learner(Trainable):
             raise TypeError(f"spec is {spec!r}, expected a Spec such as envs.spec")
         if not isinstance(config, self.Config | None):
             raise TypeError(f"config is {config!r}, expected a {type(self).__name__}.Config")
+        self.check_action_space(spec.action_space)
         self.spec, self.config, self.device = spec, config or self.Config(), choose_device(device)
         self.own_net, self.updater = net is not None, UpdateRunner()
         self.in_minibatches = (
             hasattr(self.config, "epochs") or type(self).prepare is not Learner.prepare
         )
         self.generator = torch.Generator().manual_seed(seeding.derive(seed, "minibatches"))
+        critic_only = getattr(self.config, "critic_only", ())
+        self._seen, self._privileged = privileged.split(spec.observation_space, critic_only)
+        self.privileged_inputs = (
+            None
+            if self._privileged is None
+            else Preprocessor(
+                self._privileged, self.config.normalize_obs, self.network_spec(None).images
+            )
+        )
         with seeded_weights(seeding.derive(seed, "weights")):
             self.build(net, seed)
         if not isinstance(getattr(self, "policy", None), NetworkPolicy):
             raise TypeError(f"{type(self).__name__} must set self.policy to one of rlcore.policies")
-        self.policy.bf16 = self.config.bf16
+        self.policy.bf16, self.policy.settings = self.config.bf16, dict(vars(self.config))
         self.updater.tracker = ModuleTracker(self.to(self.device))
         self.eval()
         self.updater.optimizers = Optimizers(self)
@@ -92,7 +107,10 @@ class Learner(Trainable):
     def observe(self, batch: Batch) -> None:
         """Move the running statistics: before a single step, or after a batch's passes."""
         if "obs" in batch:
-            self.policy.inputs.update(Batch(obs=batch.obs, shape=batch.shape).flatten().obs)
+            obs = Batch(obs=batch.obs, shape=batch.shape).flatten().obs
+            self.policy.inputs.update(obs)
+            if self.privileged_inputs is not None:
+                self.privileged_inputs.update(obs)
 
     def check(self, batch: Batch) -> None:
         """Raise ValueError for a batch of arrays that it cannot learn from. It is not captured."""
@@ -121,9 +139,20 @@ class Learner(Trainable):
         known = {"obs": obs, "next_obs": obs, "action": action}
         known |= {name: [] for name in _NUMBERS}
         shapes = {name: known[name] for name in self.needs if name in known}
-        if isinstance(actions := self.spec.action_space, spaces.Discrete):
-            shapes |= {name: [int(actions.n)] for name in (masks.KEY, masks.NEXT_KEY)}
+        if width := self.policy.codec.width:
+            shapes |= {name: [width] for name in (masks.KEY, masks.NEXT_KEY)}
         return shapes
+
+    @classmethod
+    def check_action_space(cls, space: Space) -> None:
+        """Raise ValueError for an action space that it cannot take, naming learners that can."""
+        if not cls.action_spaces.includes(space):
+            able = (each for each in _stock(Learner) if each.action_spaces.includes(space))
+            names = sorted({each.__name__ for each in able} - {"Composed"})
+            raise ValueError(
+                f"the action space is {space}; {cls.__name__} takes "
+                f"{cls.action_spaces.description}. These take that space: {', '.join(names)}"
+            )
 
     @classmethod
     def learns_from(cls) -> tuple[str, ...]:
@@ -167,7 +196,7 @@ class Learner(Trainable):
     def _learn(self, batch: Batch) -> Update:
         policy: Any = self._modules["policy"]
         if masks.KEY in vars(batch) and not (policy.needs_mask or policy.mask_in_obs):
-            policy.needs_mask = isinstance(self.spec.action_space, spaces.Discrete)
+            policy.needs_mask = bool(policy.codec.width)
         if policy.bf16 != self.config.bf16:
             policy.bf16 = self.config.bf16
         update = self.updater(self, batch)
@@ -201,19 +230,31 @@ class Learner(Trainable):
         """The encoder and hidden layers that the config describes."""
         config = self.config
         images = ImageSettings(config.pixel_scale, config.channels, config.categories)
-        return NetworkSpec(
-            self.spec.observation_space, net, config.hidden, config.activation, images
-        )
+        shape = config.hidden, config.activation, images, config.layer_norm
+        return NetworkSpec(self._seen, net, *shape)
+
+    def critic_spec(self, net: EncoderFactory | None) -> NetworkSpec:
+        """What a critic is built from, with `critic_hidden` widths and `critic_only` keys."""
+        hidden = getattr(self.config, "critic_hidden", None)
+        hidden = self.config.hidden if hidden is None else hidden
+        spec = self.network_spec(net)
+        return dataclasses.replace(spec, hidden=hidden, privileged=self._privileged)
+
+    def critic_inputs(self, obs: Nest, inputs: Nest) -> Nest:
+        """What such a critic reads, given raw observations and the policy's `inputs` for them."""
+        return inputs if self.privileged_inputs is None else (inputs, self.privileged_inputs(obs))
 
     def action_mask(self, batch: Batch, *, successor: bool = False) -> Tensor | None:
-        """The mask of each row's `obs`, or of its `next_obs`, wherever the env gives it."""
+        """The flat mask of each row's `obs`, or of its `next_obs`, wherever the env gives it."""
         if self.policy.mask_in_obs:
-            return (batch.next_obs if successor else batch.obs)[masks.KEY]  # type: ignore[no-any-return]
-        return (
-            getattr(batch, masks.NEXT_KEY if successor else masks.KEY)
-            if self.policy.needs_mask
-            else None
-        )
+            mask = (batch.next_obs if successor else batch.obs)[masks.KEY]
+            return self.policy.codec.flat_mask(mask, 2 if "burn_in" in batch else 1)
+        if not self.policy.needs_mask:
+            return None
+        return getattr(batch, masks.NEXT_KEY if successor else masks.KEY)  # type: ignore[no-any-return]
+
+    def anneal(self, steps: int) -> None:
+        """Move any schedule of the learner's own to this point in a run."""
 
     def scale_lr(self, factor: float) -> None:
         """Set every optimiser's learning rate to this multiple of its first."""
@@ -257,19 +298,7 @@ class Learner(Trainable):
         return self.updater.optimizers
 
 
-def action_count(learner: Learner) -> int:
-    if not isinstance(actions := learner.spec.action_space, spaces.Discrete):
-        raise ValueError(
-            f"the action space is {actions}; {type(learner).__name__} takes a Discrete"
-        )
-    return int(actions.n)
-
-
-def action_size(learner: Learner, or_else: str = "") -> int:
-    box = learner.spec.action_space
-    if not (isinstance(box, spaces.Box) and box.low.dtype.kind == "f" and box.is_bounded()):
-        raise ValueError(
-            f"the action space is {box}; "
-            f"{type(learner).__name__} takes {or_else}a bounded float Box"
-        )
-    return box.low.size
+def _stock(kind: type[Learner]) -> list[type[Learner]]:
+    """rlcore's own learners among a class's descendants."""
+    own = [each for each in kind.__subclasses__() if each.__module__.startswith("rlcore.")]
+    return [found for each in own for found in (each, *_stock(each)) if "Config" in vars(found)]

@@ -1,31 +1,34 @@
 """Behaviour cloning."""
 
-from gymnasium import spaces
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from rlcore.compose import Apply, Loss, Plan, Run, Take, Trainee, Updater
 from rlcore.configs import BCConfig
-from rlcore.learners import base
+from rlcore.data.nest import Nest
+from rlcore.learners.action_spaces import BOUNDED_BOX
 from rlcore.learners.composed import Composed
 from rlcore.nets.encoders import EncoderFactory
-from rlcore.policies import CategoricalPolicy, DeterministicPolicy
+from rlcore.policies import Categorical, DeterministicPolicy
+from rlcore.policies.stochastic import StochasticPolicy, outputs_for, stochastic_policy
 
 
 class BC(Composed):
-    """Imitates a dataset: by cross-entropy for Discrete actions, and squared error in a Box."""
+    """Imitates a dataset, by cross-entropy on discrete axes and squared error on a Box's."""
 
     Config = BCConfig
     needs = ("obs", "action")
     config: BCConfig
-    policy: CategoricalPolicy | DeterministicPolicy
+    policy: StochasticPolicy | DeterministicPolicy
 
     def compose(self, net: EncoderFactory | None, seed: int | None) -> Plan:
-        discrete = isinstance(self.spec.action_space, spaces.Discrete)
-        size = base.action_count(self) if discrete else base.action_size(self, "a Discrete or ")
-        self.policy = (CategoricalPolicy if discrete else DeterministicPolicy)(
-            self.spec, self.network(size, net), normalize=self.config.normalize_obs, seed=seed
-        )
+        space = self.spec.action_space
+        build: Any = DeterministicPolicy if BOUNDED_BOX.includes(space) else stochastic_policy
+        network = self.network(outputs_for(space), net)
+        self.policy = build(self.spec, network, normalize=self.config.normalize_obs, seed=seed)
         chain = (
             Take("obs", "action")
             + Run("policy.inputs", "obs", to="inputs")
@@ -34,7 +37,16 @@ class BC(Composed):
         )
         return Plan([Trainee(chain, Loss("loss"), Updater("policy"))])
 
-    def _error(self, output: Tensor, action: Tensor) -> Tensor:
-        if isinstance(self.policy, CategoricalPolicy):
-            return functional.cross_entropy(output, action.long() - self.policy.start)
-        return (output.tanh() - self.policy.unit_action(action)).square()
+    def _error(self, output: Tensor, action: Nest) -> Tensor:
+        codec, flat = self.policy.codec, self.policy.codec.from_env(action)
+        if isinstance(self.policy, DeterministicPolicy):
+            return (output.tanh() - flat).square()
+        if codec.is_discrete:
+            return functional.cross_entropy(output, flat)
+        axes, errors = len(codec.choices), []
+        if axes:
+            by_axis = Categorical(codec.by_axis(output[:, : codec.width]))
+            errors.append(-by_axis.log_prob(flat[:, :axes].long()))
+        if codec.continuous:
+            errors.append((output[:, codec.width :] - flat[:, axes:]).square())
+        return torch.cat(errors, 1)

@@ -8,11 +8,13 @@ from rlcore.configs import IQLConfig
 from rlcore.data.batch import Batch
 from rlcore.data.nest import Nest
 from rlcore.learners import base
+from rlcore.learners.action_spaces import DISCRETE_OR_BOX
 from rlcore.learners.adam import Adam
 from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.networks import Critics
 from rlcore.policies import CategoricalPolicy, GaussianPolicy
+from rlcore.policies.stochastic import outputs_for
 
 _LARGEST_WEIGHT = 100.0
 _LOG_STD_FLOOR = -3.0
@@ -26,14 +28,13 @@ class IQL(base.Learner):
 
     Config = IQLConfig
     needs = base.TRANSITIONS
+    action_spaces = DISCRETE_OR_BOX
     config: IQLConfig
     policy: CategoricalPolicy | GaussianPolicy
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
         config, discrete = self.config, isinstance(self.spec.action_space, spaces.Discrete)
-        self._size = (
-            base.action_count(self) if discrete else base.action_size(self, "a Discrete or ")
-        )
+        self._size = outputs_for(self.spec.action_space)
         self.policy = (CategoricalPolicy if discrete else GaussianPolicy)(
             self.spec, self.network(self._size, net), normalize=config.normalize_obs, seed=seed
         )
@@ -48,7 +49,7 @@ class IQL(base.Learner):
         )
 
     def value(self, obs: Nest) -> Tensor:
-        """[B]: the expectile of the data's action values, for raw observations given as tensors."""
+        """The expectile [B] of the data's action values, for raw observations given as tensors."""
         return self.baseline(self.policy.inputs(obs))[:, 0]  # type: ignore[no-any-return]
 
     def step(self, batch: Batch) -> base.Update:
@@ -57,7 +58,7 @@ class IQL(base.Learner):
         if isinstance(policy, GaussianPolicy):
             draw = valued = policy.unit_action(action)
         else:
-            draw = action.long() - policy.start
+            draw = policy.codec.from_env(action)
             valued = (draw[:, None] == torch.arange(self._size, device=self.device)).float()
         with torch.no_grad():
             action_value = self.targets(inputs, valued).amin(0).float()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlcore.base import checks
 from rlcore.compute import ranks
@@ -17,20 +17,19 @@ from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
 from rlcore.nets.encoders import EncoderFactory
-from rlcore.nets.mlp import MLP
-from rlcore.nets.networks import Network
+from rlcore.nets.networks import Network, critic_head
 from rlcore.nets.normalizer import Normalizer
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.ops import gae, vtrace
-from rlcore.policies import CategoricalPolicy, GaussianPolicy
-from rlcore.policies.distributions import Categorical, Gaussian
+from rlcore.policies.stochastic import StochasticPolicy, outputs_for, stochastic_policy
 
 # The share of a rollout's steps that there is room for among its breaks, beside its last row.
 _MOST_BREAKS = 1 / 16
+_KL_MARGIN = 1.5
 
 
 class PPO(base.Learner):
-    """Proximal policy optimisation, for Discrete or Box actions. `update` takes a rollout.
+    """Proximal policy optimisation, for any action space. `update` takes a rollout.
 
     The critic is a network of its own or, with a `memory`, a second head on the actor's.
     """
@@ -38,34 +37,50 @@ class PPO(base.Learner):
     Config = PPOConfig
     needs = ("obs", "draw", "log_prob", "reward", "next_obs", "terminated", "truncated")
     config: PPOConfig
-    policy: CategoricalPolicy | GaussianPolicy
+    policy: StochasticPolicy
+    explained_variance: Tensor
+    entropy_weight: Tensor
+    within_kl: Tensor
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        spec, config, actions = self.spec, self.config, self.spec.action_space
-        if isinstance(actions, spaces.Discrete):
-            size = int(actions.n)
-        elif isinstance(actions, spaces.Box) and actions.low.dtype.kind == "f":
-            size = actions.low.size
-        else:
-            raise ValueError(f"the action space is {actions}; PPO takes a Discrete or a float Box")
+        config, critic = self.config, self.critic_spec(net)
+        size = outputs_for(self.spec.action_space)
         network: Network | RecurrentNetwork
-        self.critic: Network | MLP
+        self.critic: nn.Module
         if config.memory is None:
-            network, self.critic = self.network(size, net, 0.01), self.network(1, net, 1.0)
+            network, self.critic = self.network(size, net, 0.01), Network(critic, 1, 1.0)
         else:
-            width = config.memory_size
-            network = RecurrentNetwork(self.network_spec(net), size, config.memory, width, 0.01)
-            self.critic = MLP((network.feature_size, width, 1), config.activation, 1.0)
-
-        acting: dict[str, Any] = {"normalize": config.normalize_obs, "seed": seed}
-        if isinstance(actions, spaces.Discrete):
-            self.policy = CategoricalPolicy(spec, network, **acting)
-        else:
-            self.policy = GaussianPolicy(spec, network, initial_std=config.initial_std, **acting)
+            width, spec = config.memory_size, self.network_spec(net)
+            network = RecurrentNetwork(spec, size, config.memory, width, 0.01)
+            self.critic = critic_head(
+                critic, network.feature_size, config.critic_hidden or (width,)
+            )
+        self.policy = stochastic_policy(
+            self.spec,
+            network,
+            normalize=config.normalize_obs,
+            seed=seed,
+            initial_std=config.initial_std,
+            tanh_mean=config.tanh_mean,
+        )
         # The critic predicts standardised returns, so one learning rate suits any reward scale.
         self.return_scale = Normalizer(())
         trained = [*self.policy.parameters(), *self.critic.parameters()]
         self.optimizer = Adam(trained, config.lr, config.max_grad_norm, eps=1e-5)
+        if config.critic_lr is not None:
+            self.optimizer.lr_factors.append((self.critic, config.critic_lr / config.lr))
+        self.register_buffer("explained_variance", torch.zeros(()), persistent=False)
+        self.register_buffer(
+            "entropy_weight", torch.tensor(config.entropy_weight), persistent=False
+        )
+        self.register_buffer("within_kl", torch.tensor(True), persistent=False)
+
+    def anneal(self, steps: int) -> None:
+        if (config := self.config).entropy_steps:
+            change = config.entropy_end - config.entropy_weight
+            self.entropy_weight.fill_(
+                config.entropy_weight + change * min(steps / config.entropy_steps, 1)
+            )
 
     def train(self, mode: bool = True) -> Self:
         """The actor stays in the mode that it acts in, or its ratios would not start at 1."""
@@ -82,7 +97,7 @@ class PPO(base.Learner):
         if isinstance(network, RecurrentNetwork):
             assert state is not None
             seen, _ = network.advance(seen, state)
-        return self._restored(self.critic(seen))
+        return self.return_scale.restore(self._critic_output(obs, seen))
 
     def check(self, batch: Batch) -> None:
         super().check(batch)
@@ -101,7 +116,7 @@ class PPO(base.Learner):
                 checks.integer("draw", draw, 0, int(actions.n) - 1)
 
     def row_shapes(self) -> dict[str, Nest]:
-        draw = [self.policy.centre.numel()] if isinstance(self.policy, GaussianPolicy) else []
+        draw = [] if self.policy.codec.is_discrete else [sum(self.policy.draws_per_step())]
         return super().row_shapes() | {"draw": draw, "restarted": [], "first": []}
 
     def update(self, batch: Batch) -> base.Update:
@@ -116,7 +131,8 @@ class PPO(base.Learner):
         config, steps = self.config, batch.flatten()
         state = batch.state if self.policy.recurrent else None
         seen, actor, after = self._shared(steps, state)
-        value = self._restored(self.critic(seen)).view(batch.shape)
+        output = self._critic_output(steps.obs, seen)
+        value = self.return_scale.restore(output).view(batch.shape)
         next_value = self._next_values(batch, value, after)
         reward, log_prob = batch.reward.float(), steps.log_prob
         if "restarted" in batch:
@@ -135,18 +151,19 @@ class PPO(base.Learner):
         target, advantage = target.flatten(), advantage.flatten()
         self.return_scale.update(target)
         mean, variance = ranks.moments(advantage)
+        unexplained = (target - value.flatten()).var(correction=0) if config.vtrace else variance
+        share = unexplained / target.var(correction=0)
+        self.explained_variance.copy_(torch.where(share.isfinite(), 1 - share, 0))
+        self.within_kl.fill_(True)
 
-        kept = [
-            "obs",
-            "draw",
-            *[masks.KEY] * self.policy.needs_mask,
-            *["first"] * (state is not None),
-        ]
+        kept = ["obs", "draw"] + [masks.KEY] * self.policy.needs_mask
+        kept += ["first"] * (state is not None)
         rows = {name: steps[name] for name in kept} | {
             "log_prob": log_prob,
             "advantage": (advantage - mean) / (variance.sqrt() + 1e-8),
             "target": self.return_scale(target),
         }
+        rows |= {} if config.value_clip is None else {"old_output": output}
         if state is None:
             return rows
         by_env = map_leaves(lambda x: x.unflatten(0, batch.shape).transpose(0, 1), rows)
@@ -162,13 +179,30 @@ class PPO(base.Learner):
         ratio, entropy = log_ratio.exp(), distribution.entropy().mean()
         clipped = ratio.clamp(1 - config.clip, 1 + config.clip)
         policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
-        value_loss = torch.nn.functional.mse_loss(self.critic(seen).view(-1), batch.target)
+        value_loss = self._value_loss(self._critic_output(batch.obs, seen), batch)
         loss = policy_loss + config.value_weight * value_loss
-        self.optimizer.minimize(
-            loss - config.entropy_weight * entropy if config.entropy_weight else loss
-        )
+        if config.entropy_steps or config.entropy_weight:
+            weight = self.entropy_weight if config.entropy_steps else config.entropy_weight
+            loss = loss - weight * entropy
+        kl = (ratio - 1 - log_ratio).mean()
+        if config.target_kl is not None:
+            self.within_kl.logical_and_(ranks.mean(kl.detach()) <= _KL_MARGIN * config.target_kl)
+        self.optimizer.minimize(loss, None if config.target_kl is None else self.within_kl)
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        return base.Update(metrics | {"approx_kl": (ratio - 1 - log_ratio).mean()})
+        metrics |= {"approx_kl": kl, "clip_fraction": (ratio != clipped).float().mean()}
+        return base.Update(metrics | {"explained_variance": self.explained_variance.clone()})
+
+    def _value_loss(self, output: Tensor, batch: Batch) -> Tensor:
+        if (clip := self.config.value_clip) is None:
+            return torch.nn.functional.mse_loss(output, batch.target)
+        clipped = batch.old_output + (output - batch.old_output).clamp(-clip, clip)
+        return torch.maximum(
+            (output - batch.target).square(), (clipped - batch.target).square()
+        ).mean()
+
+    def _critic_output(self, obs: Nest, seen: Nest) -> Tensor:
+        """The standardised value [B], from raw observations and what the actor read of them."""
+        return self.critic(self.critic_inputs(obs, seen))[:, 0]  # type: ignore[no-any-return]
 
     def _next_values(self, batch: Batch, value: Tensor, after: Tensor | None) -> Tensor:
         """V(next_obs), which is V(obs) of the next row wherever that follows."""
@@ -190,13 +224,10 @@ class PPO(base.Learner):
         features, after = network.unroll_episodes(inputs, state, steps.first)
         return features, network.head, after
 
-    def _distribution(self, output: Tensor, steps: Batch) -> Categorical | Gaussian:
+    def _distribution(self, output: Tensor, steps: Batch) -> Any:
         return self.policy.distribution_from(
             output.to(steps.log_prob.dtype), self.action_mask(steps)
         )
-
-    def _restored(self, output: Tensor) -> Tensor:
-        return self.return_scale.restore(output[:, 0])
 
 
 def _breaks(rollout: Batch) -> NDArray[np.int64] | None:

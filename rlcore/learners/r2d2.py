@@ -10,19 +10,24 @@ from rlcore.data import masks
 from rlcore.data.batch import Batch, Sample
 from rlcore.data.nest import Nest, map_leaves
 from rlcore.learners import base
+from rlcore.learners.action_spaces import DISCRETE_AXES
 from rlcore.learners.adam import Adam
 from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.ops import sequence_td
 from rlcore.policies import EpsilonGreedyPolicy
+from rlcore.policies.distributions import MASKED_LOGIT
 from rlcore.replay import Sequences
 
 _RESCALING_EPS = 1e-3
 
 
 class TrainedSteps(NamedTuple):
-    """The steps of a batch that follow each sequence's burn-in, with time first."""
+    """The steps of a batch that follow each sequence's burn-in, with time first.
+
+    Each axis of an action counts as a sequence of its own, next to the others of that action.
+    """
 
     values: Tensor
     target_values: Tensor
@@ -33,10 +38,16 @@ class TrainedSteps(NamedTuple):
     terminated: Tensor
     rows: Tensor
     """[T, B]: where each step is in the batch's own time axis."""
+    axes: int
+    """The number of axes of an action."""
+
+    def per_axis(self, by_sequence: Tensor) -> Tensor:
+        """Values [..., sequences], repeated for each axis of an action."""
+        return _repeated(by_sequence, self.axes)
 
 
 class R2D2(base.Learner):
-    """Recurrent DQN, for Discrete actions. `update` takes sequences, and gives each a priority."""
+    """Recurrent DQN, for discrete actions. `update` takes sequences, and gives each a priority."""
 
     Config = R2D2Config
     needs: ClassVar[tuple[str, ...]] = (
@@ -48,11 +59,12 @@ class R2D2(base.Learner):
         "terminated",
         "weight",
     )
+    action_spaces = DISCRETE_AXES
     config: R2D2Config
     policy: EpsilonGreedyPolicy
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        config, outputs = self.config, base.action_count(self) + self.config.dueling
+        config, outputs = self.config, masks.width(self.spec.action_space) + self.config.dueling
         network = RecurrentNetwork(
             self.network_spec(net), outputs, config.memory, config.memory_size
         )
@@ -75,7 +87,7 @@ class R2D2(base.Learner):
         return super().replay_settings(info_masks=info_masks) | own
 
     def action_values(self, obs: Nest) -> Tensor:
-        """[T, actions] along one episode's raw observations, as tensors; rescaled if that is on."""
+        """The values [T, actions] along an episode's raw observations; rescaled if that is on."""
         network: Any = self.policy.network
         start = torch.zeros(1, network.state_size, device=self.device)
         return self.policy.action_values(network.unroll(self.policy.inputs(obs), start))[:, 0]
@@ -96,7 +108,8 @@ class R2D2(base.Learner):
     def row_shapes(self) -> dict[str, Nest]:
         steps, shapes = self.config.burn_in + self.config.length, super().row_shapes()
         shapes["obs"] = map_leaves(lambda shape: [steps + 1, *shape], shapes["obs"])
-        for name in ("action", "reward", masks.KEY, masks.NEXT_KEY):
+        shapes["action"] = map_leaves(lambda shape: [steps, *shape], shapes["action"])
+        for name in ("reward", masks.KEY, masks.NEXT_KEY):
             shapes[name] = [steps, *shapes[name]]
         state = [self.policy.network.state_size]
         return shapes | {"burn_in": [], "length": [], "state": state, "is_expert": [steps]}
@@ -110,13 +123,16 @@ class R2D2(base.Learner):
     def step(self, batch: Batch) -> base.Update:
         config, trained = self.config, self._trained(batch)
         error = self._errors(trained, config.n_step)
-        loss, metrics = self._loss(batch, trained, error, batch.weight / error.numel())
+        weight = trained.per_axis(batch.weight) / error.numel()
+        loss, metrics = self._loss(batch, trained, error, weight)
         self.optimizer.minimize(loss)
         if config.tau or self.every(config.target_period):
             polyak_update(self.target, self.policy.network, config.tau or 1.0)
 
         size = error.detach().abs()
         priorities = config.eta * size.amax(0) + (1 - config.eta) * size.sum(0) / trained.length
+        if trained.axes > 1:
+            priorities = priorities.view(-1, trained.axes).mean(1)
         value = trained.values[0].gather(1, trained.action[0, :, None]).mean()
         return base.Update({"loss": loss, "value": value} | metrics, priorities)
 
@@ -156,16 +172,28 @@ class R2D2(base.Learner):
             target_values = policy.action_values(self.target.unroll(inputs, starts[1]))
         values = policy.action_values(network.unroll(inputs, starts[0]))
 
-        mask = self._sequence_masks(batch)
+        codec, mask, axes = policy.codec, self._sequence_masks(batch), len(policy.codec.choices)
+
+        def by_axis(scores: Tensor, padding: float = 0) -> Tensor:
+            return scores if codec.is_discrete else codec.by_axis(scores, padding).flatten(1, 2)
+
+        allowed = None
+        if mask is not None or len(set(codec.choices)) > 1:
+            scores = codec.masked(
+                torch.zeros_like(values), None if mask is None else at_rows(mask, rows)
+            )
+            allowed = by_axis(scores, MASKED_LOGIT) == 0
+        action = codec.from_env(at_rows(batch.action, rows[:-1], flat=True))
         return TrainedSteps(
-            values,
-            target_values,
-            None if mask is None else masks.allowed(at_rows(mask, rows)),
-            at_rows(batch.action, rows[:-1]).long() - policy.start,
-            at_rows(batch.reward, rows[:-1]),
-            batch.length - burn_in,
-            batch.terminated,
+            by_axis(values),
+            by_axis(target_values),
+            allowed,
+            action.view(config.length, -1),
+            _repeated(at_rows(batch.reward, rows[:-1]), axes),
+            _repeated(batch.length - burn_in, axes),
+            _repeated(batch.terminated, axes),
             rows[:-1],
+            axes,
         )
 
     def _sequence_masks(self, batch: Batch) -> Tensor | None:
@@ -174,6 +202,10 @@ class R2D2(base.Learner):
         if mask is None or self.policy.mask_in_obs:
             return mask
         return torch.cat([mask[:, :1], batch[masks.NEXT_KEY]], 1)
+
+
+def _repeated(values: Tensor, times: int) -> Tensor:
+    return values if times == 1 else values[..., None].expand(*values.shape, times).flatten(-2)
 
 
 def at_rows(sequences: Nest, rows: Tensor, *, flat: bool = False) -> Nest:

@@ -34,8 +34,8 @@ class R2D3(R2D2):
         self, batch: Batch, trained: TrainedSteps, error: Tensor, weight: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         config, values = self.config, trained.values[:-1]
-        real = trained.rows - trained.rows[0] < trained.length
-        expert = at_rows(batch.is_expert, trained.rows).bool() & real
+        real = trained.per_axis(trained.rows - trained.rows[0]) < trained.length
+        expert = trained.per_axis(at_rows(batch.is_expert, trained.rows)).bool() & real
         if trained.allowed is not None:
             rivals = trained.allowed[:-1].scatter(2, trained.action[..., None], True)
             values = values.masked_fill(~rivals, MASKED_LOGIT)

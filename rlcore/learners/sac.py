@@ -1,70 +1,84 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""
+"""Soft actor-critic (Haarnoja et al., 2018), also for Discrete actions (Christodoulou, 2019)."""
 
 import math
 
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlcore.configs import SACConfig
+from rlcore.data import actions, masks
 from rlcore.data.batch import Batch
 from rlcore.data.nest import Nest
 from rlcore.learners import base
+from rlcore.learners.action_spaces import DISCRETE_OR_BOX
 from rlcore.learners.adam import Adam
 from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.networks import Critics
-from rlcore.policies import SquashedGaussianPolicy
+from rlcore.policies import Categorical, CategoricalPolicy, SquashedGaussianPolicy
+
+# Of the entropy of a uniform choice. The paper's 0.98 leaves the policy close to random.
+_DISCRETE_ENTROPY_SHARE = 0.3
 
 
 class SAC(base.Learner):
-    """Soft actor-critic, for a bounded Box. `update` takes a sample of replay."""
+    """Soft actor-critic, for a bounded Box or a Discrete. `update` takes a sample of replay."""
 
     Config = SACConfig
     needs = base.TRANSITIONS
+    action_spaces = DISCRETE_OR_BOX
     config: SACConfig
-    policy: SquashedGaussianPolicy
+    policy: SquashedGaussianPolicy | CategoricalPolicy
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        config, size = self.config, base.action_size(self)
-        self.policy = SquashedGaussianPolicy(
-            self.spec, self.network(2 * size, net), normalize=config.normalize_obs, seed=seed
+        config, space, critic = self.config, self.spec.action_space, self.critic_spec(net)
+        discrete, size = isinstance(space, spaces.Discrete), actions.continuous_size(space)
+        network = self.network(masks.width(space) or 2 * size, net)
+        self.policy = (CategoricalPolicy if discrete else SquashedGaussianPolicy)(
+            self.spec, network, normalize=config.normalize_obs, seed=seed
         )
-        self.critics = Critics(self.network_spec(net), size)
+        self.critics = Critics(critic, size, choices=masks.width(space) or 1)
         self.targets = target_of(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
-        self._target_entropy = -float(size)
         actor = [*self.policy.parameters(), self.log_temperature]
         self.actor_optimizer = Adam(actor, config.lr, config.max_grad_norm)
-        self.critic_optimizer = Adam(self.critics.parameters(), config.lr, config.max_grad_norm)
+        critic_lr = config.critic_lr or config.lr
+        self.critic_optimizer = Adam(self.critics.parameters(), critic_lr, config.max_grad_norm)
 
     def action_values(self, obs: Nest, action: Tensor) -> Tensor:
-        """[2, B]: each critic's, for raw observations and actions given as tensors."""
-        return self.critics(self.policy.inputs(obs), self.policy.unit_action(action))  # type: ignore[no-any-return]
+        """Each critic's values [2, B], for raw observations and actions given as tensors."""
+        return self._values(self.critic_inputs(obs, self.policy.inputs(obs)), action)
 
     def step(self, batch: Batch) -> base.Update:
-        policy, noise = self.policy, self.normal(2, len(batch), self.policy.centre.numel())
+        policy, config, size = self.policy, self.config, self.policy.codec.continuous
+        noise = self.normal(2, len(batch), size) if size else (None, None)
         inputs, next_inputs = policy.inputs(batch.obs), policy.inputs(batch.next_obs)
+        seen = self.critic_inputs(batch.obs, inputs)
+        mask, next_mask = self.action_mask(batch), self.action_mask(batch, successor=True)
         with torch.no_grad():
             temperature = self.log_temperature.exp()
-            next_action, next_log_prob = self._draw(next_inputs, noise[0])
-            next_value = (
-                self.targets(next_inputs, next_action).amin(0) - temperature * next_log_prob
+            if config.temperature is not None:
+                temperature = torch.full_like(temperature, config.temperature)
+            next_seen = self.critic_inputs(batch.next_obs, next_inputs)
+            value, log_prob = self._expected(
+                self.targets, next_inputs, next_seen, next_mask, noise[0]
             )
+            next_value = value - temperature * log_prob
             target = torch.addcmul(batch.reward, batch.discount, next_value).to(next_value.dtype)
 
-        error = self.critics(inputs, policy.unit_action(batch.action)) - target
+        error = self._values(seen, batch.action) - target
         critic_loss = (batch.weight * error.square()).mean()
         self.critic_optimizer.minimize(critic_loss)
 
-        drawn, log_prob = self._draw(inputs, noise[1])
+        value, log_prob = self._expected(self.critics, inputs, seen, mask, noise[1])
         entropy = -log_prob.mean()
-        value = torch.minimum(*self.critics(inputs, drawn))
-        actor_loss = -value.mean() - temperature * entropy
-        self.actor_optimizer.minimize(
-            actor_loss + self.log_temperature * (entropy.detach() - self._target_entropy)
-        )
+        loss = actor_loss = -value.mean() - temperature * entropy
+        if config.temperature is None:
+            loss = loss + self.log_temperature * (entropy.detach() - self._target_entropy(mask))
+        self.actor_optimizer.minimize(loss)
 
-        polyak_update(self.targets, self.critics, self.config.tau)
+        polyak_update(self.targets, self.critics, config.tau)
         metrics = {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
@@ -73,6 +87,33 @@ class SAC(base.Learner):
         }
         return base.Update(metrics, error.detach().abs().mean(0))
 
-    def _draw(self, inputs: Nest, noise: Tensor) -> tuple[Tensor, Tensor]:
-        distribution = self.policy.distribution_from(self.policy.network(inputs))
-        return distribution.sample_with_log_prob(noise)
+    def _values(self, seen: Nest, action: Tensor) -> Tensor:
+        flat = self.policy.codec.from_env(action)
+        if not self.policy.codec.is_discrete:
+            return self.critics(seen, flat)  # type: ignore[no-any-return]
+        return self.critics(seen).gather(2, flat.expand(2, -1)[..., None])[..., 0]  # type: ignore[no-any-return]
+
+    def _expected(
+        self, critics: Critics, inputs: Nest, seen: Nest, mask: Tensor | None, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The lower critic's value and the log-probability of the policy's actions, each [B].
+
+        They are exact means over Discrete actions, and in a Box those of one draw.
+        """
+        distribution = self.policy.distribution_from(self.policy.network(inputs), mask)
+        if isinstance(distribution, Categorical):
+            values = critics(seen).detach().amin(0)
+            return (distribution.log_probs.exp() * values).sum(1), -distribution.entropy()
+        assert noise is not None
+        action, log_prob = distribution.sample_with_log_prob(noise)
+        return torch.minimum(*critics(seen, action)), log_prob
+
+    def _target_entropy(self, mask: Tensor | None) -> Tensor | float:
+        codec = self.policy.codec
+        if self.config.target_entropy is not None:
+            return self.config.target_entropy
+        if not codec.is_discrete:
+            return -float(codec.continuous)
+        if mask is None:
+            return _DISCRETE_ENTROPY_SHARE * math.log(codec.width)
+        return _DISCRETE_ENTROPY_SHARE * masks.allowed(mask).sum(1).float().log().mean()  # type: ignore[no-any-return]

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from rlcore.configs import TD3Config
+from rlcore.data.actions import continuous_size
 from rlcore.data.batch import Batch
 from rlcore.data.nest import Nest
 from rlcore.learners import base
+from rlcore.learners.action_spaces import BOUNDED_BOX
 from rlcore.learners.adam import Adam
 from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nets.encoders import EncoderFactory
@@ -19,11 +21,12 @@ class TD3(base.Learner):
 
     Config = TD3Config
     needs = base.TRANSITIONS
+    action_spaces = BOUNDED_BOX
     config: TD3Config
     policy: DeterministicPolicy
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        config, size = self.config, base.action_size(self)
+        config, size = self.config, continuous_size(self.spec.action_space)
         self.policy = DeterministicPolicy(
             self.spec,
             self.network(size, net),
@@ -34,16 +37,17 @@ class TD3(base.Learner):
         self._build_critics(net, size)
 
     def action_values(self, obs: Nest, action: Tensor) -> Tensor:
-        """[2, B]: each critic's, for raw observations and actions given as tensors."""
-        return self.critics(self.policy.inputs(obs), self.policy.unit_action(action))  # type: ignore[no-any-return]
+        """Each critic's values [2, B], for raw observations and actions given as tensors."""
+        seen = self.critic_inputs(obs, self.policy.inputs(obs))
+        return self.critics(seen, self.policy.unit_action(action))  # type: ignore[no-any-return]
 
     def _build_critics(self, net: EncoderFactory | None, size: int) -> None:
         config, actor, self._size = self.config, self.policy.network, size
-        self.critics = Critics(self.network_spec(net), size)
+        self.critics = Critics(self.critic_spec(net), size)
         self.targets, self.actor_target = target_of(self.critics), target_of(actor)
         self.actor_optimizer, self.critic_optimizer = (
-            Adam(module.parameters(), config.lr, config.max_grad_norm)
-            for module in (actor, self.critics)
+            Adam(module.parameters(), lr or config.lr, config.max_grad_norm)
+            for module, lr in ((actor, None), (self.critics, config.critic_lr))
         )
 
     def step(self, batch: Batch) -> base.Update:
@@ -66,19 +70,21 @@ class TD3(base.Learner):
         weight: Tensor,
     ) -> base.Update:
         config, actor = self.config, self.policy.network
+        seen = self.critic_inputs(batch.obs, inputs)
         with torch.no_grad():
             noise = config.target_noise * self.normal(len(batch), self._size)
             noise = noise.clamp(-config.noise_clip, config.noise_clip)
             next_action = self._chosen((self.actor_target(next_inputs).tanh() + noise).clamp(-1, 1))
-            target = batch.reward + batch.discount * self.targets(next_inputs, next_action).amin(0)
+            next_seen = self.critic_inputs(batch.next_obs, next_inputs)
+            target = batch.reward + batch.discount * self.targets(next_seen, next_action).amin(0)
 
-        error = self.critics(inputs, action) - target
+        error = self.critics(seen, action) - target
         metrics = {"critic_loss": (weight * error.square()).mean()}
         self.critic_optimizer.minimize(metrics["critic_loss"])
 
         if self.every(config.policy_delay):
             chosen = self._chosen(actor(inputs).tanh())
-            value = self.critics(inputs, chosen)[0]
+            value = self.critics(seen, chosen)[0]
             metrics["actor_loss"] = -(value * (weight > 0)).mean()
             self.actor_optimizer.minimize(metrics["actor_loss"])
             polyak_update(self.targets, self.critics, config.tau)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rlcore.compute import ranks
 from rlcore.configs import TD3VAEConfig
+from rlcore.data.actions import continuous_size
 from rlcore.data.batch import Batch
 from rlcore.data.nest import Nest
 from rlcore.learners import base
@@ -33,7 +34,11 @@ class TD3VAE(TD3):
     usual_error: Tensor
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
-        config, network_spec, actions = self.config, self.network_spec(net), base.action_size(self)
+        config, network_spec, actions = (
+            self.config,
+            self.network_spec(net),
+            continuous_size(self.spec.action_space),
+        )
         size = config.latent_size or 2 * actions
         self.flatten = StockEncoder(network_spec.space, network_spec.images, convolve=False)
         self.policy = policy = LatentPolicy(
@@ -61,7 +66,8 @@ class TD3VAE(TD3):
 
     def action_values(self, obs: Nest, action: Tensor) -> Tensor:
         inputs, unit = self.policy.inputs(obs), self.policy.unit_action(action)
-        return self.critics(inputs, self._encode(self.policy.context(inputs), unit)[0])  # type: ignore[no-any-return]
+        latent = self._encode(self.policy.context(inputs), unit)[0]
+        return self.critics(self.critic_inputs(obs, inputs), latent)  # type: ignore[no-any-return]
 
     def row_shapes(self) -> dict[str, Nest]:
         return super().row_shapes() | {"warm_up": [], "latent": [self._size]}

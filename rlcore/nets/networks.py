@@ -1,10 +1,14 @@
 """Encoders joined to the layers that follow them."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from rlcore.compute.guards import Unwatched
 from rlcore.configs import Activation
 from rlcore.data.nest import Nest
 from rlcore.data.spec import Space
@@ -14,7 +18,7 @@ from rlcore.nets.mlp import MLP, Ensemble
 
 
 @dataclass(frozen=True)
-class NetworkSpec:
+class NetworkSpec(Unwatched):
     """What all of a learner's networks are built from."""
 
     space: Space
@@ -22,40 +26,69 @@ class NetworkSpec:
     hidden: tuple[int, ...]
     activation: Activation
     images: ImageSettings
+    layer_norm: bool = False
+    privileged: Space | None = None
+    """The part of an observation that only a critic reads. Its inputs are then a pair."""
 
     def encoder(self) -> tuple[nn.Module, int]:
-        return build_encoder(self.space, self.net, self.images)
+        """A new encoder, and how many features it gives."""
+        encoder, features = build_encoder(self.space, self.net, self.images)
+        if self.privileged is None:
+            return encoder, features
+        second, more = build_encoder(self.privileged, None, self.images)
+        return _SideBySide([encoder, second]), features + more
+
+    def without_net(self) -> Self:
+        """The spec as a network keeps it, which can be pickled whatever function `net` is."""
+        return dataclasses.replace(self, net=None)
+
+    def mlp(self, sizes: Sequence[int], output_gain: float | None = None) -> MLP:
+        return MLP(sizes, self.activation, output_gain, layer_norm=self.layer_norm)
+
+
+class _SideBySide(nn.ModuleList):
+    def forward(self, inputs: tuple[Nest, ...]) -> Tensor:
+        return torch.cat([encoder(own) for encoder, own in zip(self, inputs, strict=True)], 1)
 
 
 class Network(nn.Module):
     """An encoder of prepared observations, then an MLP to `outputs` numbers."""
 
-    def __init__(
-        self, network_spec: NetworkSpec, outputs: int, output_gain: float | None = None
-    ) -> None:
+    def __init__(self, spec: NetworkSpec, outputs: int, output_gain: float | None = None) -> None:
         super().__init__()
-        self.images, (self.encoder, features) = network_spec.images, network_spec.encoder()
-        self.head = MLP(
-            (features, *network_spec.hidden, outputs), network_spec.activation, output_gain
-        )
+        self.spec, (self.encoder, features) = spec.without_net(), spec.encoder()
+        self.head = spec.mlp((features, *spec.hidden, outputs), output_gain)
 
     def forward(self, inputs: Nest) -> Tensor:
         return through(self.head, self.encoder(inputs))
 
 
 class Critics(nn.Module):
-    """Twin estimates [2, B] of the value of actions [B, A] in prepared observations."""
+    """Twin estimates [2, B] of the value of actions [B, A] in prepared observations.
 
-    def __init__(self, network_spec: NetworkSpec, action_size: int) -> None:
+    With `choices` they take no actions, and give [2, B, choices].
+    """
+
+    def __init__(self, spec: NetworkSpec, action_size: int = 0, *, choices: int = 1) -> None:
         super().__init__()
-        self.encoder, features = network_spec.encoder()
-        self.heads = Ensemble(
-            2, (features + action_size, *network_spec.hidden, 1), network_spec.activation
-        )
+        self.encoder, features = spec.encoder()
+        sizes = (features + action_size, *spec.hidden, choices)
+        self.heads = Ensemble(2, sizes, spec.activation, layer_norm=spec.layer_norm)
 
-    def forward(self, inputs: Nest, action: Tensor) -> Tensor:
-        joined = torch.cat([self.encoder(inputs), action], 1)
-        return through(self.heads, joined).squeeze(2)
+    def forward(self, inputs: Nest, action: Tensor | None = None) -> Tensor:
+        if action is None:
+            return through(self.heads, self.encoder(inputs))
+        return through(self.heads, torch.cat([self.encoder(inputs), action], 1)).squeeze(2)
+
+
+def critic_head(spec: NetworkSpec, features: int, hidden: Sequence[int]) -> nn.Module:
+    """A value from features that a critic shares with its actor, and from any privileged inputs."""
+    if spec.privileged is None:
+        return spec.mlp((features, *hidden, 1), 1.0)
+    encoder, more = build_encoder(spec.privileged, None, spec.images)
+    return nn.Sequential(
+        _SideBySide([nn.Identity(), encoder]), spec.mlp((features + more, *hidden, 1), 1.0)
+    )
 
 
 def in_dtype_of(module: nn.Module, features: Tensor) -> Tensor:

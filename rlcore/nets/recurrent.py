@@ -10,7 +10,7 @@ from torch.nn import functional
 from rlcore.compute import cells
 from rlcore.configs import Memory
 from rlcore.data.nest import Nest
-from rlcore.nets.mlp import ACTIVATIONS, MLP
+from rlcore.nets.mlp import ACTIVATIONS
 from rlcore.nets.networks import NetworkSpec, in_dtype_of, through
 
 
@@ -23,24 +23,20 @@ class RecurrentNetwork(nn.Module):
 
     def __init__(
         self,
-        network_spec: NetworkSpec,
+        spec: NetworkSpec,
         outputs: int,
         memory: Memory,
         size: int,
         output_gain: float | None = None,
     ) -> None:
         super().__init__()
-        self.images, (self.encoder, features) = network_spec.images, network_spec.encoder()
-        self.activation, self.size, self._is_lstm = network_spec.activation, size, memory == "lstm"
-        self.torso = (
-            MLP((features, *network_spec.hidden), network_spec.activation)
-            if network_spec.hidden
-            else None
-        )
-        width = (features, *network_spec.hidden)[-1]
+        self.spec, (self.encoder, features) = spec.without_net(), spec.encoder()
+        self.activation, self.size, self._is_lstm = spec.activation, size, memory == "lstm"
+        self.torso = spec.mlp((features, *spec.hidden)) if spec.hidden else None
+        width = (features, *spec.hidden)[-1]
         self.core = (nn.LSTM if self._is_lstm else nn.GRU)(width, size)
         self.state_size, self.feature_size = size * (1 + self._is_lstm), size + width
-        self.head = MLP((self.feature_size, size, outputs), network_spec.activation, output_gain)
+        self.head = spec.mlp((self.feature_size, size, outputs), output_gain)
 
     def forward(self, inputs: Nest, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step's outputs, and the state after it."""

@@ -2,9 +2,14 @@
 
 from rlcore.policies.base import NetworkPolicy
 from rlcore.policies.deterministic import DeterministicPolicy
-from rlcore.policies.distributions import Categorical, Gaussian, SquashedGaussian
+from rlcore.policies.distributions import Categorical, Gaussian, Product, SquashedGaussian
 from rlcore.policies.greedy import EpsilonGreedyPolicy
-from rlcore.policies.stochastic import CategoricalPolicy, GaussianPolicy, SquashedGaussianPolicy
+from rlcore.policies.stochastic import (
+    CategoricalPolicy,
+    GaussianPolicy,
+    ProductPolicy,
+    SquashedGaussianPolicy,
+)
 
 __all__ = [
     "Categorical",
@@ -14,6 +19,8 @@ __all__ = [
     "Gaussian",
     "GaussianPolicy",
     "NetworkPolicy",
+    "Product",
+    "ProductPolicy",
     "SquashedGaussian",
     "SquashedGaussianPolicy",
 ]

@@ -1,11 +1,11 @@
 """What every trained policy shares."""
 
+import contextlib
 import math
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlcore import _core, compute
@@ -20,8 +20,9 @@ from rlcore.data.step import Step
 from rlcore.nets.networks import Network
 from rlcore.nets.preprocessor import Preprocessor
 from rlcore.nets.recurrent import RecurrentNetwork
+from rlcore.policies.action_codec import ActionCodec
+from rlcore.policies.action_distribution import ActionDistribution
 from rlcore.policies.checking import ObsCheck
-from rlcore.policies.distributions import mask_logits
 from rlcore.policies.exporting import export
 from rlcore.policies.wiring import wire
 
@@ -44,8 +45,14 @@ class NetworkPolicy(nn.Module):
     ) -> None:
         super().__init__()
         self.spec, self.recurrent = spec, isinstance(network, RecurrentNetwork)
-        self.inputs = Preprocessor(spec.observation_space, normalize, network.images)
-        self.network, self._check_obs = network, ObsCheck(spec)
+        seen = network.spec.space
+        self.inputs = Preprocessor(seen, normalize, network.spec.images)
+        self.network, self._check_obs = network, ObsCheck(Spec(seen, spec.action_space))
+        self.codec = ActionCodec(spec.action_space)
+        self.settings: dict[str, Any] = {}
+        """The config of the learner that built it, from which another can be built to fit."""
+        # Apart from `noise`, so that a callback which samples leaves training as it would be.
+        self._sampling_noise = _core.Noise(seeding.derive(seed, "sampling"))
         self.noise = _core.Noise(seeding.derive(seed, "exploration"))
         self.mask_in_obs = masks.in_observation(spec)
         self.needs_mask = False
@@ -59,7 +66,7 @@ class NetworkPolicy(nn.Module):
     def device(self) -> torch.device:
         return self.inputs.placement.device
 
-    def best_action(self, output: Tensor) -> Tensor:
+    def best_action(self, output: Tensor) -> Nest:
         """The deterministic actions for what `read` gave, in the env's units."""
         raise NotImplementedError
 
@@ -71,26 +78,38 @@ class NetworkPolicy(nn.Module):
         """What `act` returns when exploring, as tensors. `draws` has the uniform numbers first."""
         raise NotImplementedError
 
-    def forward(self, obs: Nest, mask: Any = None) -> Any:
-        """Deterministic actions for one observation or many: a tensor for tensors, else NumPy."""
-        if self.recurrent:
-            raise TypeError(
-                "a recurrent policy needs its state; run it with rlcore.evaluate or a Collector, "
-                "or call its act()"
-            )
-        if mask is None and self.needs_mask:
-            raise ValueError("the policy was trained with action masks; call policy(obs, mask)")
-        if isinstance(next(leaves(obs)), Tensor):
-            mask = None if mask is None else to_tensors(mask, self.device)
-            given, leading = self._as_rows(obs, mask)
-            self._check_obs(given["obs"], math.prod(leading), self.inputs)
+    def distribution_of(self, output: Tensor) -> Any:
+        """The distribution of flat actions that exploring draws from, for what `read` gave."""
+        raise TypeError(f"a {type(self).__name__} has no distribution over the env's actions")
+
+    def forward(self, obs: Nest, mask: Any = None, *, deterministic: bool = True) -> Any:
+        """Actions for one observation or many, nested as the space is: tensors for tensors, and
+        else NumPy. Without `deterministic` they are drawn as in exploring."""
+        given, leading = self._as_rows(obs, mask)
+        on_tensors = isinstance(next(leaves(given["obs"])), Tensor)
+        if not deterministic:
+            ids = np.arange(math.prod(leading))
+            drawn = {"ids": ids, "draws": self._sampling_noise.draw(ids, *self.draws_per_step())}
+            given |= to_tensors(drawn, self.device) if on_tensors else drawn
+        if on_tensors:
             action = self._choose(given)[0]
-            return action.reshape((*leading, *action.shape[1:]))
-        arrays = map_leaves(lambda _, leaf: np.asarray(leaf), self.inputs.spaces, obs)
-        given, leading = self._as_rows(arrays, None if mask is None else np.asarray(mask))
-        self._check_obs(given["obs"], math.prod(leading), self.inputs)
+            return map_leaves(lambda x: x.reshape((*leading, *x.shape[1:])), action)
         action = self._run(self._calls, given)[0]
-        return action.reshape((*leading, *action.shape[1:]))[()]
+        return map_leaves(lambda x: x.reshape((*leading, *x.shape[1:]))[()], action)
+
+    def distribution(self, obs: Nest, mask: Any = None) -> ActionDistribution:
+        """The distribution that exploring draws from, for one observation or many."""
+        given, leading = self._as_rows(obs, mask)
+        has_gradients = isinstance(next(leaves(given["obs"])), Tensor) and torch.is_grad_enabled()
+        given, ids = to_tensors(given, self.device), np.arange(math.prod(leading))
+        with torch.set_grad_enabled(has_gradients):
+            flat = self.distribution_of(self.read(given["obs"], None, given.get("mask"))[0])
+
+        def draws() -> Tensor:
+            drawn = self._sampling_noise.draw(ids, len(self.codec.choices), self.codec.continuous)
+            return torch.from_numpy(drawn).to(self.device)
+
+        return ActionDistribution(flat, self.codec, leading, draws)
 
     def initial_state(self, n: int) -> Nest:
         if not isinstance(self.network, RecurrentNetwork):
@@ -142,7 +161,8 @@ class NetworkPolicy(nn.Module):
         output, state = (
             self.network(inputs, state) if self.recurrent else (self._output(inputs), None)
         )
-        return mask_logits(self.scores(output), obs[masks.KEY] if self.mask_in_obs else mask), state
+        mask = self.codec.flat_mask(obs[masks.KEY]) if self.mask_in_obs else mask
+        return self.codec.masked(self.scores(output), mask), state
 
     def export(self) -> torch.export.ExportedProgram:
         """The deterministic policy, from a batch of raw observations of any size to its actions.
@@ -170,7 +190,7 @@ class NetworkPolicy(nn.Module):
 
     def _given(self, obs: Nest, mask: Any, state: Nest, ids: Any, explore: bool) -> dict[str, Nest]:
         given = {"obs": obs} if state is None else {"obs": obs, "state": state}
-        if mask is not None and isinstance(self.spec.action_space, spaces.Discrete):
+        if mask is not None and self.codec.width:
             given["mask"] = mask
             if explore and not (self.needs_mask or self.mask_in_obs):
                 self.needs_mask = True
@@ -204,10 +224,18 @@ class NetworkPolicy(nn.Module):
 
     def _as_rows(self, obs: Nest, mask: Any) -> tuple[dict[str, Nest], tuple[int, ...]]:
         """What `_choose` takes, from arrays or tensors with any leading axes; and those axes."""
+        if self.recurrent:
+            raise TypeError(
+                "a recurrent policy needs its state; run it with rlcore.evaluate or a Collector, "
+                "or call its act()"
+            )
+        if mask is None and self.needs_mask:
+            raise ValueError("the policy was trained with action masks; call policy(obs, mask)")
+        on_tensors = isinstance(next(leaves(obs)), Tensor)
         leading: list[tuple[int, ...]] = []
 
         def as_rows(space: Space, leaf: Any) -> Any:
-            shape = space.shape or ()
+            shape, leaf = space.shape or (), leaf if on_tensors else np.asarray(leaf)
             split = leaf.ndim - len(shape)
             if split < 0 or tuple(leaf.shape[split:]) != shape:
                 raise ValueError(
@@ -216,15 +244,24 @@ class NetworkPolicy(nn.Module):
             leading.append(leaf.shape[:split])
             return leaf.reshape(-1, *shape)
 
-        given, actions = (
-            {"obs": map_leaves(as_rows, self.inputs.spaces, obs)},
-            self.spec.action_space,
-        )
+        given = {"obs": map_leaves(as_rows, self.inputs.spaces, obs)}
+        self._check_obs(given["obs"], math.prod(leading[0]), self.inputs)
         if mask is not None:
-            if not isinstance(actions, spaces.Discrete) or mask.shape != (*leading[0], actions.n):
-                raise ValueError(
-                    f"mask has shape {tuple(mask.shape)}, "
-                    f"expected a flag for each observation and each action of {actions}"
-                )
-            given["mask"] = mask.reshape(-1, mask.shape[-1])
+            flags = self._flat_mask(mask, tuple(leading[0]))
+            given["mask"] = to_tensors(flags, self.device) if on_tensors else np.asarray(flags)
         return given, leading[0]
+
+    def _flat_mask(self, mask: Nest, leading: tuple[int, ...]) -> Any:
+        """A caller's mask as [rows, width]."""
+        space, is_tensor = self.spec.action_space, isinstance(next(leaves(mask)), Tensor)
+        if isinstance(mask, list) and (leading or self.codec.is_discrete):
+            mask = np.asarray(mask)
+        with contextlib.suppress(ValueError):
+            flags = masks.flat(space, mask, len(leading), torch if is_tensor else np)
+            if tuple(flags.shape[:-1]) == leading:
+                return flags.reshape(-1, self.codec.width)
+        came = tuple(mask.shape) if hasattr(mask, "shape") else map_leaves(np.shape, mask)
+        raise ValueError(
+            f"mask has shape {came}, expected a flag for each observation and each action "
+            f"of {space}"
+        )

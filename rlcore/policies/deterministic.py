@@ -9,6 +9,7 @@ from rlcore.nets.mlp import MLP
 from rlcore.nets.networks import Network, NetworkSpec
 from rlcore.policies.base import Choice
 from rlcore.policies.box import BoxPolicy
+from rlcore.policies.distributions import Gaussian
 
 
 class DeterministicPolicy(BoxPolicy):
@@ -31,6 +32,9 @@ class DeterministicPolicy(BoxPolicy):
 
     def explore(self, output: Tensor, draws: Tensor, ids: Tensor, state: Tensor | None) -> Choice:
         return self.env_action(self._perturbed(output, draws)), None, {}
+
+    def distribution_of(self, output: Tensor) -> Gaussian:
+        return Gaussian(output.tanh(), torch.full_like(output[0], self.deviation).log())
 
     def _perturbed(self, output: Tensor, normal: Tensor) -> Tensor:
         return output.tanh().add(normal, alpha=self.deviation).clamp(-1, 1)
@@ -61,13 +65,16 @@ class LatentPolicy(DeterministicPolicy):
         sizes = (
             self.context_size + latent_size,
             *network_spec.hidden,
-            self.centre.numel() + changes,
+            self.codec.continuous + changes,
         )
         self.decoder = MLP(sizes, network_spec.activation)
         self.register_buffer("latent_range", torch.tensor([[-1.0], [1.0]]).repeat(1, latent_size))
 
     def draws_per_step(self) -> tuple[int, int]:
         return 0, self.latent_size
+
+    def distribution_of(self, output: Tensor) -> Gaussian:
+        raise TypeError("a LatentPolicy's noise is in its latents, so only its samples are known")
 
     def latent(self, unit: Tensor) -> Tensor:
         """The latent within `latent_range` for a point within -1 to 1."""
@@ -76,7 +83,7 @@ class LatentPolicy(DeterministicPolicy):
 
     def decode(self, context: Tensor, latent: Tensor) -> tuple[Tensor, Tensor]:
         """The actions in [-1, 1], and the predicted changes."""
-        decoded, size = self.decoder(torch.cat([context, latent], 1)), self.centre.numel()
+        decoded, size = self.decoder(torch.cat([context, latent], 1)), self.codec.continuous
         return decoded[:, :size].tanh(), decoded[:, size:]
 
     def best_action(self, output: Tensor) -> Tensor:

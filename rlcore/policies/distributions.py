@@ -4,6 +4,7 @@ None has a generator of its own: `sample` takes the random numbers that a draw s
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -24,25 +25,25 @@ def mask_logits(logits: Tensor, mask: Tensor | None) -> Tensor:
 
 
 class Categorical:
-    """One of the actions that `mask` allows, counted from 0, from `logits` [B, actions]."""
+    """One of the actions that `mask` allows, counted from 0, from `logits` [..., actions]."""
 
     def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
-        self.log_probs = mask_logits(logits, mask).log_softmax(1)
+        self.log_probs = mask_logits(logits, mask).log_softmax(-1)
 
     def sample(self, uniform: Tensor) -> Tensor:
-        """The actions that numbers [B] within (0, 1) stand for."""
-        totals = self.log_probs.exp().cumsum(1)
+        """The actions that numbers [...] within (0, 1) stand for."""
+        totals = self.log_probs.exp().cumsum(-1)
         # Scaled by the sum, so that rounding leaves no chance over for a masked last action.
-        return (totals[:, :-1] <= uniform[:, None] * totals[:, -1:]).sum(1)
+        return (totals[..., :-1] <= uniform[..., None] * totals[..., -1:]).sum(-1)
 
     def mode(self) -> Tensor:
-        return self.log_probs.argmax(1)
+        return self.log_probs.argmax(-1)
 
     def log_prob(self, action: Tensor) -> Tensor:
-        return self.log_probs.gather(1, action[:, None])[:, 0]
+        return self.log_probs.gather(-1, action[..., None])[..., 0]
 
     def entropy(self) -> Tensor:
-        return -(self.log_probs.exp() * self.log_probs).sum(1)
+        return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
 
 class Gaussian:
@@ -92,3 +93,44 @@ class SquashedGaussian:
 
     def _log_prob(self, pre_tanh: Tensor) -> Tensor:
         return tanh_gaussian_log_prob(self.unsquashed.mean, self.unsquashed.log_std, pre_tanh)
+
+
+class Product:
+    """Independent parts: a Categorical for each run of axes of one size, and perhaps a Gaussian.
+
+    An action is one row of floats, with the choice on each discrete axis and then the other axes.
+    """
+
+    def __init__(self, logits: Sequence[Tensor], gaussian: Gaussian | None) -> None:
+        """`logits` are each [B, axes, choices]."""
+        self._discrete, self._gaussian = [Categorical(each) for each in logits], gaussian
+        self._widths = [each.shape[1] for each in logits]
+        self._widths += [gaussian.mean.shape[1]] if gaussian else []
+
+    def sample(self, draws: Tensor) -> Tensor:
+        """The actions for a uniform number per discrete axis, and then a normal one per other."""
+        pairs = zip(self._parts, draws.split(self._widths, 1), strict=True)
+        return torch.cat([part.sample(own).to(draws.dtype) for part, own in pairs], 1)
+
+    def mode(self) -> Tensor:
+        dtype = self._gaussian.mean.dtype if self._gaussian else torch.float32
+        return torch.cat([part.mode().to(dtype) for part in self._parts], 1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        own = action.split(self._widths, 1)
+        terms = [
+            part.log_prob(x.long()).sum(1) for part, x in zip(self._discrete, own, strict=False)
+        ]
+        return _total(terms + ([self._gaussian.log_prob(own[-1])] if self._gaussian else []))
+
+    def entropy(self) -> Tensor:
+        terms = [part.entropy().sum(1) for part in self._discrete]
+        return _total(terms + ([self._gaussian.entropy()] if self._gaussian else []))
+
+    @property
+    def _parts(self) -> list[Categorical | Gaussian]:
+        return [*self._discrete, *([self._gaussian] if self._gaussian else [])]
+
+
+def _total(terms: list[Tensor]) -> Tensor:
+    return sum(terms[1:], terms[0])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcore.compute.devices import to_tensors
+from rlcore.data import masks
 from rlcore.data.nest import Nest, map_leaves
 from rlcore.data.spec import Space, Spec, integer_bounds
 from rlcore.nets.preprocessor import Preprocessor
@@ -36,7 +37,7 @@ def export(policy: Exportable) -> torch.export.ExportedProgram:
 
     given = [map_leaves(example, policy.inputs.spaces)]
     if policy.needs_mask:
-        given.append(np.ones((2, policy.spec.action_space.n), np.int8))  # type: ignore[attr-defined]
+        given.append(np.ones((2, masks.width(policy.spec.action_space)), np.int8))
     if policy.recurrent:
         given.append(policy.initial_state(2))
     # Without a bound, older torch takes the largest int64 for a case that the slices get wrong.

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from rlcore.data.nest import Nest
@@ -12,7 +11,7 @@ from rlcore.data.spec import Spec
 from rlcore.nets.networks import Network
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.policies.base import Choice, NetworkPolicy
-from rlcore.policies.distributions import MASKED_LOGIT, Categorical
+from rlcore.policies.distributions import MASKED_LOGIT, Categorical, Product
 
 _NONE_HELD = -1
 
@@ -28,6 +27,7 @@ class EpsilonGreedyPolicy(NetworkPolicy):
     A random action is held for a geometric number of steps whose mean is `hold`. With a `spread`,
     each env has an epsilon of its own. The network's first outputs rank the actions; a dueling one
     has the state's value after them. With a `support` of returns, each is a logit per return.
+    With several discrete axes, each has values of its own and explores on its own.
     """
 
     support: Tensor | None
@@ -46,8 +46,7 @@ class EpsilonGreedyPolicy(NetworkPolicy):
         support: Tensor | None = None,
     ) -> None:
         super().__init__(spec, network, normalize=normalize, seed=seed)
-        assert isinstance(spec.action_space, spaces.Discrete)
-        self.count, self.start = int(spec.action_space.n), int(spec.action_space.start)
+        self.count = self.codec.width
         self.hold, self.spread = hold, spread
         # A tensor, so that a schedule can move it without a new trace.
         self.register_buffer("_epsilon", torch.tensor(epsilon, dtype=torch.float64), False)
@@ -73,30 +72,45 @@ class EpsilonGreedyPolicy(NetworkPolicy):
         by_atom = output.unflatten(1, (len(self.support), -1))
         return self._dueled(by_atom).log_softmax(1).transpose(1, 2)
 
-    def best_action(self, output: Tensor) -> Tensor:
-        return output.argmax(1) + self.start
+    def best_action(self, output: Tensor) -> Nest:
+        return self.codec.to_env(self.codec.by_axis(output).argmax(-1))
+
+    def distribution_of(self, output: Tensor) -> Categorical | Product:
+        def with_epsilon(scores: Tensor) -> Tensor:
+            allowed = (scores != MASKED_LOGIT).to(scores.dtype)
+            best = torch.zeros_like(scores).scatter(-1, scores.argmax(-1, keepdim=True), 1)
+            probs = torch.lerp(best, allowed / allowed.sum(-1, keepdim=True), self.epsilon)
+            return probs.log().clamp(min=MASKED_LOGIT)
+
+        if self.codec.is_discrete:
+            return Categorical(with_epsilon(output))
+        return Product([with_epsilon(each) for each in self.codec.runs(output)], None)
 
     def initial_state(self, n: int) -> Nest:
         """The network's memory, or else the random action that each env is holding, if any."""
-        return np.full(n, _NONE_HELD) if self._holds else super().initial_state(n)
+        shape = n if self.codec.is_discrete else (n, len(self.codec.choices))
+        return np.full(shape, _NONE_HELD) if self._holds else super().initial_state(n)
 
     def draws_per_step(self) -> tuple[int, int]:
-        return 3, 0
+        return 3 * len(self.codec.choices), 0
 
     def explore(self, output: Tensor, draws: Tensor, ids: Tensor, state: Tensor | None) -> Choice:
-        chance, choice, release = draws.unbind(1)
+        output = self.codec.by_axis(output)
+        chance, choice, release = draws.unflatten(1, (3, *output.shape[1:-1])).unbind(1)
         epsilon, envs, allowed = self._epsilon, self.spec.num_envs, output != MASKED_LOGIT
         if self.spread:
             epsilon = spread_epsilon(epsilon, self.spread, ids % envs, envs)
+            epsilon = epsilon if self.codec.is_discrete else epsilon[:, None]
         # Longer holds start more rarely, so that epsilon stays the share of random steps.
         starts = chance < epsilon / (epsilon + self.hold * (1 - epsilon))
         any_allowed = Categorical(torch.zeros_like(output), allowed).sample(choice)
         random = torch.where(starts, any_allowed, _NONE_HELD)
         if self._holds and state is not None:
-            kept = (state != _NONE_HELD) & allowed.gather(1, state.clamp(min=0)[:, None])[:, 0]
+            kept = (state != _NONE_HELD) & allowed.gather(-1, state.clamp(min=0)[..., None])[..., 0]
             random = torch.where(kept, state, random)
             state = torch.where(release < 1 / self.hold, _NONE_HELD, random)
-        return torch.where(random == _NONE_HELD, output.argmax(1), random) + self.start, state, {}
+        chosen = torch.where(random == _NONE_HELD, output.argmax(-1), random)
+        return self.codec.to_env(chosen), state, {}
 
     def get_extra_state(self) -> dict[str, Any]:
         return super().get_extra_state() | {"epsilon": self.epsilon}
