@@ -3,13 +3,14 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
-from rlcore.base import files
+from rlcore.base import checks, files
 from rlcore.checkpoints import serialization
-from rlcore.checkpoints.folder import POLICY
+from rlcore.checkpoints.folder import POLICY, numbered
+from rlcore.checkpoints.store import CheckpointStore
 from rlcore.data import as_json
 from rlcore.learners import LEARNERS, Learner
 from rlcore.nets.encoders import EncoderFactory
@@ -67,20 +68,34 @@ def file_of(path: files.PathLike) -> Path:
     return file
 
 
+def last_learner_state(folder: files.PathLike) -> dict[str, Any]:
+    """The learner's state dict in a run's newest checkpoint, or nothing if there is none."""
+    path = files.absolute(folder)
+    state = CheckpointStore(path).newest() if numbered(path) else None
+    return state["stages"].get("Learn", {}).get("learner", {}) if state else {}
+
+
 def load(
     path: files.PathLike,
     *,
+    which: Literal["best", "last"] = "best",
     net: EncoderFactory | None = None,
     learner: type[Learner] | None = None,
     device: str | torch.device = "cpu",
 ) -> NetworkPolicy:
     """The best policy of the run in the folder `path`, or the one in that file.
 
-    Nothing that the file names is imported: a run that had your own `net` or `learner` class needs
-    it passed again.
+    With `which="last"` it is the policy of the run's newest checkpoint. Nothing that a file names
+    is imported: a run that had your own `net` or `learner` class needs it passed again.
     """
+    checks.one_of("which", which, ("best", "last"))
     file = file_of(path)
     saved = serialization.read(file, "policy")
+    if which == "last":
+        if not (state := last_learner_state(path)):
+            raise ValueError(f"which is 'last', but {path} is not a run's folder with a checkpoint")
+        own = {name: value for name, value in state.items() if name.startswith("policy.")}
+        saved["weights"] = {name.removeprefix("policy."): value for name, value in own.items()}
     with files.reading(file):
         name, own_net = saved["learner"], saved["own_net"]
         spec = as_json.to_spec(json.loads(saved["spec"]))

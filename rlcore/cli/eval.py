@@ -17,7 +17,7 @@ from rlcore.collect.evaluation import evaluate_within
 
 @dataclasses.dataclass(kw_only=True)
 class Arguments(EpisodeFlags):
-    """Score a run's best policy on fresh episodes."""
+    """Score a run's policy on fresh episodes."""
 
     video: Path | None = None
     """An .mp4 file to film one episode into."""
@@ -42,9 +42,12 @@ def main(args: list[str]) -> None:
         print(f"episodes were cut after {longest:,} steps; see --max-length", file=sys.stderr)
     if parsed.json:
         summary = {"score": result.mean, "standard_error": result.standard_error}
-        print(json.dumps(summary | {"episodes": len(result.returns)}))
+        info = {"info": result.info_means} if result.info_means else {}
+        print(json.dumps(summary | {"episodes": len(result.returns)} | info))
     else:
         print(
             f"score {rounded(result.mean)} (standard error {rounded(result.standard_error)}) "
             f"over {counted(result)}"
         )
+        for key, mean in result.info_means.items():
+            print(f"mean {key} {mean:.4g}")

@@ -5,7 +5,7 @@ import dataclasses
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import tyro
 
@@ -82,6 +82,8 @@ class SavedRun(EnvFlags):
 
 @dataclasses.dataclass(kw_only=True)
 class EpisodeFlags(SavedRun):
+    which: Literal["best", "last"] = "best"
+    """The policy that did best in evaluation, or the one that training ended with."""
     episodes: int = 100
     """How many episodes to play."""
     seed: int = 0
@@ -96,12 +98,12 @@ class EpisodeFlags(SavedRun):
         return checks.integer("--max-length", longest)
 
     def open(self, stack: contextlib.ExitStack, most: int) -> tuple[Any, EvaluationEnvs]:
-        """The run's best policy, and its envs as they were at its end: `most`, if all are alike."""
+        """The run's policy, and its envs as they were at its end: `most`, if all are alike."""
         record = stock_record(self.run_dir)
         saved, env, options = record.env, self.source(record), self.make_options()
         count = (saved and saved.num_envs) or min(most, PYTHON_EVAL_ENVS)
         pool = open_pool(stack, resolve_env(env), count, options, saved, record.seed)
-        policy = rlcore.load(self.run_dir)
+        policy = rlcore.load(self.run_dir, which=self.which)
         policy.spec.require_same_spaces(pool.spec, "the env")
         if saved:
             found = saved.differences(EnvRecord.of(pool))

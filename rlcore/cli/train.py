@@ -33,7 +33,7 @@ class Arguments(launch.Options):
     resume: bool = False
     """Carry on the run in --run-dir, or start it if there is none."""
     init: Path | None = None
-    """A run's folder or a policy's file, from whose weights the policy starts."""
+    """A run's folder or a policy's file, whose weights and network sizes to start with."""
     config: Path | None = None
     """A TOML file with learner, env and any of these flags, which the command line overrides."""
 

@@ -39,6 +39,13 @@ class Stats:
     policy_seconds: float
     """How much of the call went to choosing actions."""
 
+    def final_values(self) -> dict[str, NDArray[np.float64]]:
+        """For each of the `info_keys` that is one number, its finite values at episode ends."""
+        numbers = (key for key, each in self.info.items() if each.ndim == 1)
+        given = {k: self.info[k][self.info[f"_{k}"]] for k in numbers if f"_{k}" in self.info}
+        finite = {key: each[np.isfinite(each)].astype(np.float64) for key, each in given.items()}
+        return {key: values for key, values in finite.items() if len(values)}
+
 
 class Collector:
     """Steps `envs` with `policy`, and adds every transition to `buffer` if there is one.

@@ -37,6 +37,11 @@ class Evaluation(Stats):
         return float(self.returns.mean())
 
     @property
+    def info_means(self) -> dict[str, float]:
+        """The mean of each of the `info_keys`, over the episodes that had it on their last step."""
+        return {key: float(values.mean()) for key, values in self.final_values().items()}
+
+    @property
     def standard_error(self) -> float:
         """The standard error of the mean return; 0 for a single episode."""
         count = len(self.returns)

@@ -104,7 +104,9 @@ class OffPolicyConfig(Config):
     capacity: Size = 100_000
     """Capacity of the replay buffer, in steps."""
     warm_up: Count = 1000
-    """Random steps before learning starts."""
+    """Steps before learning starts."""
+    random_warm_up: bool = True
+    """Take the warm-up's actions at random, and not from the policy."""
     n_step: Size = 3
     """Steps in each n-step return."""
     beta: Fraction = 0.4

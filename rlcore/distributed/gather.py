@@ -79,7 +79,7 @@ class Gather:
         start, learner = time.perf_counter(), self._learner
         warm_up = getattr(learner.config, "warm_up", 0)
         warming = self._counted < warm_up
-        if not warming or learner.policy.recurrent:
+        if not warming or learner.policy.recurrent or not learner.config.random_warm_up:
             self._publish()
         if not self._started:
             self._actors.start()

@@ -57,10 +57,16 @@ def make(
     return Pool(config, seed)
 
 
-def pool_with_masks(config: PoolConfig, seed: int | None = None) -> Pool:
-    """A pool that also brings through any action mask from the envs' info or method."""
+def pool_with_masks(
+    config: PoolConfig, seed: int | None = None, check_actions: Callable[[Any], object] = id
+) -> Pool:
+    """A pool that also brings through any action mask from the envs' info or method.
+
+    `check_actions` is given the action space before the search for masks steps any env.
+    """
     with contextlib.ExitStack() as closing:
         pool = closing.enter_context(Pool(config, seed))
+        check_actions(pool.spec.action_space)
         if not pool.omits_action_masks:
             closing.pop_all()
             return pool

@@ -60,17 +60,18 @@ class KeepsBest:
             self._log.record(ctx)
         elif self._kept:
             self.on_best(self._kept)
-        self.leave_best()
+        if self._kept is not None:
+            self.last_weights = self._weights()
+            self.model.load_state_dict(self._kept.weights)
 
     def offer(self, saved: Best) -> None:
         """Let weights compete that the checkpoint may not know of, since they came after it."""
         self._rival = saved
 
-    def leave_best(self) -> None:
-        """Put the best weights so far into the model."""
-        if self._kept is not None and self.last_weights is None:
-            self.last_weights = self._weights()
-            self.model.load_state_dict(self._kept.weights)
+    @property
+    def kept(self) -> Best | None:
+        """The best weights so far."""
+        return self._kept
 
     def state_dict(self) -> dict[str, Any]:
         kept = self._kept

@@ -134,6 +134,11 @@ class _Collecting:
 
     collector: Collector
 
+    @contextlib.contextmanager
+    def running(self, ctx: OnlineContext, stages: object) -> Iterator[None]:
+        ctx.envs = self.collector.envs
+        yield
+
     def state_dict(self) -> dict[str, Any]:
         state, buffer = self.collector.state_dict(), self.collector.buffer
         attributes = state["attributes"]

@@ -9,7 +9,8 @@ from typing import Any
 from rlcore.collect.collector import Stats
 from rlcore.collect.evaluation import Evaluation
 from rlcore.data.batch import Batch
-from rlcore.learners import Update
+from rlcore.envs import Pool
+from rlcore.learners import Learner, Update
 
 
 def per_iteration(factory: Callable[[], Any] = lambda: None) -> Any:
@@ -33,6 +34,10 @@ class Context:
     finished: bool = False
     interrupted: bool = False
     """A signal is what finished the run."""
+    learner: Learner | None = field(default=None, kw_only=True, repr=False)
+    """The learner that a `Learn` stage updates. It is checkpointed by that stage."""
+    envs: Pool | None = field(default=None, kw_only=True, repr=False)
+    """The pool that collects. None on a dataset, and with actors, which have envs of their own."""
 
     batch: Batch | None = per_iteration()
     results: list[Update] = per_iteration(list)
@@ -64,7 +69,7 @@ class Context:
             setattr(self, name, factory())
 
     def state_dict(self) -> dict[str, Any]:
-        left_out = {"finished", "interrupted", *_fleeting(self)}
+        left_out = {"finished", "interrupted", "learner", "envs", *_fleeting(self)}
         state = {name: value for name, value in vars(self).items() if name not in left_out}
         return state | {name: state[name] and vars(state[name]) for name in _EVALUATIONS}
 

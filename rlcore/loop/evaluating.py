@@ -52,6 +52,7 @@ class Evaluate(KeepsBest):
         max_length: Where to cut an episode. By default it follows from the time limit and training.
         stop_at: The score at which the run ends. Evaluation then has a larger share, and makes sure
             of that score on all 20 episodes.
+        at_start: Also evaluate before any training, so that the first weights can stay the best.
         label: Scores from a run with another label do not compete with this one's.
     """
 
@@ -64,6 +65,7 @@ class Evaluate(KeepsBest):
         episodes: int | None = _EPISODES,
         max_length: int | None = None,
         stop_at: float | None = None,
+        at_start: bool = False,
         label: str = "",
         seed: int | None = None,
     ) -> None:
@@ -81,7 +83,7 @@ class Evaluate(KeepsBest):
         self._budget = _NATIVE if self._envs.pool.native else _PYTHON
         self._share = self._budget.per_work * (1 if stop_at is None else _MORE_FOR_STOPPING)
         self._stop_at = math.inf if stop_at is None else stop_at
-        self._state |= {"cost": 0}
+        self._state |= {"cost": 0, "pending": at_start}
         self._cut_at, self._has_warned = 0, False
 
     def final_score(self, ctx: Context, log: Log) -> Evaluation:
@@ -115,6 +117,7 @@ class Evaluate(KeepsBest):
             ctx.evaluation_steps += result.steps
         ctx.evaluation = ctx.last_evaluation = result
         ctx.scores["evaluation"], self._state["cost"] = result.mean, result.steps
+        ctx.scores |= {f"evaluation/{key}": mean for key, mean in result.info_means.items()}
         return result.mean
 
     def _measure(self, ctx: Context) -> float:

@@ -1,6 +1,8 @@
 """The stages that update a learner."""
 
+import contextlib
 import itertools
+import logging
 import time
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -14,6 +16,8 @@ from rlcore.learners import Learner
 from rlcore.loop.context import Context, OnlineContext
 from rlcore.loop.sampling import Sampler
 from rlcore.replay import Mix, ReplayBuffer
+
+_log = logging.getLogger("rlcore")
 
 
 @dataclass
@@ -50,6 +54,7 @@ class Learn:
 
     def __call__(self, ctx: Context) -> None:
         start, ctx.updating = time.perf_counter(), True
+        self.learner.anneal(ctx.steps)
         if self.buffer is not None:
             self._learn_from(self.buffer, ctx)
         elif ctx.batch is not None:
@@ -57,6 +62,11 @@ class Learn:
             ctx.updates += 1
         ctx.updating = False
         ctx.seconds_in["learner"] += time.perf_counter() - start
+
+    @contextlib.contextmanager
+    def running(self, ctx: Context, stages: object) -> Iterator[None]:
+        ctx.learner = ctx.learner or self.learner
+        yield
 
     def state_dict(self) -> dict[str, Any]:
         serialization.require_finite(self.learner, f"after update {self.learner.updates}")
@@ -76,6 +86,10 @@ class Learn:
             raise ValueError(
                 f"the checkpoint's weights do not fit; pass the same net= again: {error}"
             ) from error
+        if "buffers" not in state:
+            lost = "envs" if self.buffer is None else "envs and replay"
+            _log.warning("the run was saved by run.save, so its %s start afresh", lost)
+            return
         self._unspent_steps = state["unspent_steps"]
         for buffer, path in zip(self._buffers(), state["buffers"], strict=True):
             buffer.restore(path)

@@ -24,8 +24,8 @@ _LOOK_SECONDS = 0.25
 _RECORD_GAP = 0.002
 
 
-class _RecentReturns:
-    """The last 100 episodes or more: those of one iteration stay or go together, as of one age."""
+class _RecentMean:
+    """Over the last 100 episodes or more: those of one iteration stay or go together."""
 
     def __init__(self) -> None:
         self.groups: deque[tuple[float, int]] = deque()
@@ -70,7 +70,7 @@ class Log:
         self._display, self._title, self._tensorboard = Display(steps, quiet), title, tensorboard
         self._status, self._status_shown = status, ""
         self._sinks: list[Callable[[Record], None]] = []
-        self._returns = _RecentReturns()
+        self._returns, self._info = _RecentMean(), defaultdict[str, _RecentMean](_RecentMean)
         self._unread: list[tuple[int, dict[str, torch.Tensor]]] = []
         self._unrecorded: dict[str, list[float]] = defaultdict(list)
         self._next_look, self._exploration = 0.0, Record()
@@ -88,6 +88,8 @@ class Log:
         stats = getattr(ctx, "stats", None)
         if stats is not None and len(stats.returns):
             self._returns.add(float(stats.returns.sum()), len(stats.returns))
+            for key, values in stats.final_values().items() if stats.info else ():
+                self._info[key].add(float(values.sum()), len(values))
         if ctx.scores or ctx.finished or time.monotonic() >= self._next_look:
             self._look(ctx)
 
@@ -117,8 +119,13 @@ class Log:
     def state_dict(self) -> dict[str, Any]:
         # So that no checkpoint follows a loss that is not finite.
         self._read_metrics()
+        return self.position()
+
+    def position(self) -> dict[str, Any]:
+        """The state dict, without a look at the metrics that are still unread."""
         return {
             "returns": list(self._returns.groups),
+            "info": {key: list(recent.groups) for key, recent in self._info.items()},
             "records": len(self.history),
             "exploration": self._exploration,
         }
@@ -126,6 +133,9 @@ class Log:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for total, count in state["returns"]:
             self._returns.add(total, count)
+        for key, groups in state.get("info", {}).items():
+            for total, count in groups:
+                self._info[key].add(total, count)
         self._resumed_records, self._exploration = state["records"], state["exploration"]
 
     def _open_files(
@@ -178,12 +188,13 @@ class Log:
         if ctx.evaluation_steps:
             record["evaluation_steps"] = ctx.evaluation_steps
         scores = {name: float(score) for name, score in ctx.scores.items()}
-        self._display.show(record, scores)
+        info = {key: recent.mean() for key, recent in self._info.items()}
+        self._display.show(record, info | scores)
         soon = self.history and ctx.seconds < self.history[-1]["seconds"] * (1 + _RECORD_GAP)
         if soon and not (scores or ctx.finished):
             return
         means = {name: math.fsum(values) / len(values) for name, values in self._unrecorded.items()}
-        for name, value in (*scores.items(), *means.items()):
+        for name, value in (*scores.items(), *means.items(), *info.items()):
             record[f"{name} (metric)" if name in record else name] = value
         self._unrecorded.clear()
         self.history.append(record)

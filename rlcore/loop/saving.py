@@ -55,7 +55,7 @@ class Checkpoint:
             raise ValueError(
                 "Checkpoint must be the first stage, so that it saves after all others"
             )
-        self._stages, self._stateful = stages, _by_name(stages)
+        self._stages, self._stateful = stages, by_name(stages)
         self._store = CheckpointStore(self._folder)
         lock = contextlib.nullcontext() if is_held(self._folder) else locked(self._folder)
         with signals.deferred() as caught, lock:
@@ -167,7 +167,7 @@ class SavePolicy:
             self._saved = best
 
 
-def _by_name(stages: Sequence[Any]) -> dict[str, Any]:
+def by_name(stages: Sequence[Any]) -> dict[str, Any]:
     """The stages with state, under names that survive adding or moving stages of other kinds."""
     seen: collections.Counter[str] = collections.Counter()
     named = {}

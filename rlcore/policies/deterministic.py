@@ -5,7 +5,6 @@ from torch import Tensor
 
 from rlcore.data.nest import Nest
 from rlcore.data.spec import Spec
-from rlcore.nets.mlp import MLP
 from rlcore.nets.networks import Network, NetworkSpec
 from rlcore.policies.base import Choice
 from rlcore.policies.box import BoxPolicy
@@ -67,7 +66,7 @@ class LatentPolicy(DeterministicPolicy):
             *network_spec.hidden,
             self.codec.continuous + changes,
         )
-        self.decoder = MLP(sizes, network_spec.activation)
+        self.decoder = network_spec.mlp(sizes)
         self.register_buffer("latent_range", torch.tensor([[-1.0], [1.0]]).repeat(1, latent_size))
 
     def draws_per_step(self) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+import torch
 
 from rlcore import datasets, loop
 from rlcore.base import seeding
@@ -14,6 +14,7 @@ from rlcore.base.files import PathLike
 from rlcore.collect.collector import Collector
 from rlcore.data import masks
 from rlcore.data.batch import Batch
+from rlcore.data.nest import Nest, leaves
 from rlcore.data.spec import Spec
 from rlcore.datasets.fitting import fitted_to
 from rlcore.distributed import VERSION_FIELD, ActorConfig, Gather
@@ -51,7 +52,7 @@ def online(
         Collector(agent.policy, envs, buffer, overlap=overlap, seed=seed)
     )
     # A memory's states are stored, so it has to see the warm-up's steps too.
-    random, tags = not agent.policy.recurrent, _warm_up_tags(buffer)
+    random, tags = config.random_warm_up and not agent.policy.recurrent, _warm_up_tags(buffer)
     return [
         *_before_acting(agent, shown),
         loop.WarmUp(collector, steps=config.warm_up, random=random, tags=tags),
@@ -110,17 +111,22 @@ def offline(
     config, validating = agent.config, []
     if parts := _held_out(data, getattr(config, "validation", 0), run_seed):
         data, held = parts
-        discrete = isinstance(data.spec.action_space, spaces.Discrete)
-        metric = loop.Accuracy() if discrete else loop.MeanSquaredError()
+        metric = loop.MeanSquaredError() if agent.policy.codec.continuous else loop.Accuracy()
         loader = [
-            ((b.obs, b[masks.KEY]) if masks.KEY in b else (b.obs,), b.action)
+            ((b.obs, b[masks.KEY]) if masks.KEY in b else (b.obs,), _side_by_side(b.action))
             for b in held.epoch(config.batch_size, seed=run_seed)
         ]
-        predict = lambda given: agent.policy(*given)  # noqa: E731
+        predict = lambda given: _side_by_side(agent.policy(*given))  # noqa: E731
         validating = [
             loop.Validate(agent.policy, loader, metric, predict=predict, keep_best=keep_best)
         ]
     return [loop.Fetch(data, config.batch_size, seed=seed), loop.Learn(agent), *validating]
+
+
+def _side_by_side(actions: Nest) -> torch.Tensor:
+    """Nested actions as [B, axes], in the env's units."""
+    rows = (torch.as_tensor(leaf) for leaf in leaves(actions))
+    return torch.cat([leaf.reshape(len(leaf), -1).double() for leaf in rows], 1)
 
 
 def dataset_settings(agent: Learner, envs: Pool) -> dict[str, Any]:

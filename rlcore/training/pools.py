@@ -1,6 +1,7 @@
-"""The pools that a run collects from and evaluates on. The stack closes only those made here."""
+"""Opens the pools that a run collects from and evaluates on."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -28,20 +29,24 @@ def open_pool(
     seed: int,
     reseed: bool = False,
     find_masks: bool = True,
+    check_actions: Callable[[Any], object] = id,
 ) -> Pool:
     """A pool of `num_envs`, unless `env` has a size of its own. `saved` has the other options.
 
+    One that is made here is closed with `stack`.
     A pool of the user's is given the seed if it has none, or with `reseed`. `find_masks` is off
-    for a run that has trained without any.
+    for a run that has trained without any. `check_actions` sees the space before an env steps.
     """
     if not isinstance(env, Pool):
         if saved and env.sources:
             options = saved.make_options(env.sources[0]) | options
         sized = env.size or isinstance(options.get("env_kwargs"), list | tuple)
         config = PoolConfig.of(env, None if sized else num_envs, **options)
-        return stack.enter_context((pool_with_masks if find_masks else Pool)(config, seed))
+        pool = pool_with_masks(config, seed, check_actions) if find_masks else Pool(config, seed)
+        return stack.enter_context(pool)
     for name in options:
         raise ValueError(f"{name} does not apply to a pool, which is already built")
+    check_actions(env.spec.action_space)
     if env.first_seed is None or reseed:
         env.seed_next_reset(seed)
     if find_masks and env.omits_action_masks:

@@ -77,14 +77,12 @@ class KeepRecord:
         self.on_checkpoint(ctx)
 
     def on_checkpoint(self, ctx: Context) -> None:
-        if self._folder is None:
-            return
         changes: dict[str, Any] = {"longest_episode": getattr(ctx, "longest_episode", 0)}
         for name, pool in self._pools.items():
             env = getattr(self.record, name)
             changes[name] = dataclasses.replace(env, last_attributes=attributes_of(pool))
         self.record = dataclasses.replace(self.record, **changes)
-        if self.record != self._written:
+        if self._folder and self.record != self._written:
             self.record.write(self._folder)
             self._written = self.record
 
@@ -120,7 +118,10 @@ class KeepRecord:
 
 
 def describe_inputs(
-    data: Pool | ReplayBuffer, demos: ReplayBuffer | None, net: Any, first_weights: str | None
+    data: Pool | ReplayBuffer | None,
+    demos: ReplayBuffer | None,
+    net: Any,
+    first_weights: str | None,
 ) -> dict[str, str]:
     """The `inputs` of a run's record."""
     found = {} if first_weights is None else {INIT: first_weights}

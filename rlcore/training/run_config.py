@@ -43,7 +43,7 @@ def checked_options(**given: Any) -> dict[str, Any]:
 
 
 class RunConfig:
-    """`config` has the learner's, and `options` the run's own."""
+    """`config` has the learner's settings, and `options` those of the run itself."""
 
     def __init__(
         self,
@@ -53,7 +53,9 @@ class RunConfig:
         settings: dict[str, Any],
         options: dict[str, Any],
         saved: RunRecord | None,
+        inherited: dict[str, Any],
     ) -> None:
+        """`settings` override `inherited`, which `init` gives and which override the preset."""
         self._kind, self._given, self._saved = kind, settings, saved
         online = not {"rollouts", "replay"}.isdisjoint(kind.learns_from())
         tuned = preset(learner_name(kind), env_name)
@@ -75,7 +77,9 @@ class RunConfig:
         self.options: dict[str, Any] = defaults | options | {"ranks": ranks.count()}
         if saved:
             self._require_same_run(saved, offline)
-        self.config: Config = self._resumed(saved) if saved else kind.Config(**tuned | settings)
+        self.config: Config = (
+            self._resumed(saved) if saved else kind.Config(**tuned | inherited | settings)
+        )
         self._settle_actors(offline)
         if not (offline or online):
             raise ValueError(

@@ -35,7 +35,7 @@ def is_dataset(env: Any) -> bool:
 
 
 class Sources:
-    """The stack closes whatever is opened here."""
+    """A run's envs, dataset and evaluation envs. Those that it opens are closed with `stack`."""
 
     def __init__(
         self,
@@ -47,6 +47,7 @@ class Sources:
         saved: RunRecord | None,
         seed: int,
         find_masks: bool,
+        kind: type[Learner],
     ) -> None:
         self._open = functools.partial(
             # Every rank runs the same program, and so will have seeded a pool alike.
@@ -54,6 +55,7 @@ class Sources:
             stack,
             reseed=ranks.rank() > 0,
             find_masks=find_masks,
+            check_actions=kind.check_action_space,
         )
         self._stack, self._data = stack, env if is_dataset(env) else None
         self.envs: Pool | None = None

@@ -15,12 +15,16 @@ from rlcore.learners import Learner
 from rlcore.loop import signals
 from rlcore.loop.best import KeepsBest
 from rlcore.loop.multi_rank import keep_in_step
+from rlcore.loop.saving import by_name
+from rlcore.training.record import INIT
 from rlcore.training.recording import KeepRecord
-from rlcore.training.run import Run
+from rlcore.training.run import Ending, Run
 from rlcore.training.sources import Sources
 from rlcore.training.title import capture_status
 
 _log = logging.getLogger("rlcore")
+
+_OUTLAST_THE_ENVS = (KeepsBest, loop.Fetch, loop.Pretrain)
 
 
 class Training:
@@ -38,7 +42,7 @@ class Training:
     ) -> None:
         record, config, first = keeping.record, learner.config, ranks.rank() == 0
         self.ctx = loop.OfflineContext() if record.offline else loop.OnlineContext()
-        self._learner, self._score = learner, list[Evaluation]()
+        self._learner, self._keeping, self._score = learner, keeping, list[Evaluation]()
         self._log = loop.Log(
             folder if first else None,
             steps=record.steps,
@@ -67,6 +71,7 @@ class Training:
             episodes=config.eval_episodes,
             max_length=config.eval_max_length,
             stop_at=record.stop_at,
+            at_start=INIT in record.inputs,
             label=f"after {len(record.changes) + bool(keeping.accepted)} changes",
             seed=seed,
         )
@@ -95,21 +100,20 @@ class Training:
             _log.exception("training is complete, but the policy could not be scored")
 
     def result(self) -> Run:
-        policy = last = self._learner.policy
+        ctx, learner, policy, best = self.ctx, self._learner, self._learner.policy, None
         for stage in self._stages:
-            if isinstance(stage, KeepsBest) and stage.keeps and stage.model is policy:
-                stage.leave_best()
-                if stage.last_weights is not None and last is policy:
-                    last = copy.deepcopy(policy)
-                    last.load_state_dict(stage.last_weights)
+            if isinstance(stage, KeepsBest) and stage.model is learner.policy and stage.kept:
+                best, policy = stage.kept, copy.deepcopy(learner.policy)
+                policy.load_state_dict(best.weights)
+                if stage.last_weights is not None:
+                    learner.policy.load_state_dict(stage.last_weights)
+        lasting = [stage for stage in self._stages if isinstance(stage, _OUTLAST_THE_ENVS)]
+        states = {name: stage.state_dict() for name, stage in by_name(lasting).items()}
+        # The log's own would raise for a run that has ended by diverging.
+        states["Log"] = self._log.position()
+        ending = Ending(self._keeping.record, best, ctx.state_dict(), states)
         scored = self._score[0] if self._score else None
+        score, history = scored.mean if scored else None, self._log.history
         return Run(
-            policy,
-            last,
-            scored,
-            scored.mean if scored else None,
-            self.ctx.steps,
-            self.ctx.seconds,
-            self._learner.config,
-            self._log.history,
+            policy, learner, scored, score, ctx.steps, ctx.seconds, learner.config, history, ending
         )

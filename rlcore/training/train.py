@@ -37,7 +37,7 @@ from rlcore.training.run_config import RunConfig, checked_options, learner_class
 from rlcore.training.sources import Sources, as_source, is_dataset
 from rlcore.training.stages import Training
 from rlcore.training.title import title
-from rlcore.training.warm_start import start_from
+from rlcore.training.warm_start import WarmStart
 
 # In weights. The stock encoder of large images has 78,000, and that of small ones 5,000.
 _LARGE_CONVOLUTIONS = 20_000
@@ -89,7 +89,7 @@ def train(
         eval_env: A pool or an env to evaluate on; by default, more of `env`.
         env_kwargs, wrappers, info_keys, workers, native, step_timeout, restarts: As for `make`.
         net: Builds your own encoder, a module from observations to [B, F].
-        init: A run, its folder or a policy, from whose weights the policy starts.
+        init: A run, its folder or a policy, whose weights and network sizes the run starts with.
         demos: For R2D3, an expert's steps: a buffer, or a file that `datasets.from_file` reads.
         actors: How many processes collect, each from `num_envs` envs, while this one learns.
         ray: The address of a Ray cluster on which to run the actors.
@@ -128,24 +128,27 @@ def train(
         with _run_scope(device) as stack:
             saved, offline = claim(stack, folder, resume), is_dataset(env)
             name = getattr(eval_env if offline else env, "name", "")
-            chosen = RunConfig(kind, name, offline, settings, options, saved)
+            resumes = saved is not None and folder is not None and bool(numbered(folder))
+            start = None if init is None or resumes else WarmStart(init, kind, net)
+            inherited = start.settings(kind, settings) if start else {}
+            chosen = RunConfig(kind, name, offline, settings, options, saved, inherited)
             seed = chosen.own_seed
             stack.enter_context(compute.seeded(seeding.derive(seed, "torch"), device))
             count, masked = chosen.config.num_envs, _may_have_masks(folder, saved)
-            sources = Sources(stack, env, eval_env, make_options, count, saved, seed, masked)
+            sources = Sources(stack, env, eval_env, make_options, count, saved, seed, masked, kind)
             if sources.envs:
                 chosen.adopt_num_envs(sources.envs.num_envs)
 
             agent = _build_learner(stack, kind, sources.spec, chosen, net, device)
-            resumes = saved is not None and folder is not None and bool(numbered(folder))
-            first_weights = None if init is None or resumes else start_from(init, agent)
+            first_weights = start.apply(agent) if start else None
             ranks.copy_from_first(agent)
             if isinstance(source := sources.to_learn_from(agent), ReplayBuffer):
                 chosen.require_fit(source)
             shown = data_stages.demonstrations(agent, sources.envs, demos, seed)
 
-            # Hashing can take long, and serves only a folder.
-            described = {k: EnvRecord.of(pool) for k, pool in sources.pools.items() if folder}
+            described = {role: EnvRecord.of(pool) for role, pool in sources.pools.items()}
+            # Hashing a dataset can take long, and serves only a folder.
+            data = (source, shown) if folder else (None, None)
             record = RunRecord(
                 learner=policies.learner_name(kind),
                 env=described.get("env"),
@@ -153,7 +156,8 @@ def train(
                 spec=as_json.from_spec(sources.spec),
                 offline=offline,
                 config=dataclasses.asdict(chosen.config),
-                inputs=describe_inputs(source, shown, net, first_weights) if folder else {},
+                inputs=describe_inputs(*data, net, first_weights),
+                inputs_complete=bool(folder) or not (offline or shown is not None),
                 device=device.type,
                 **chosen.options,
             )

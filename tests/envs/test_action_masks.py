@@ -86,8 +86,3 @@ def test_an_env_without_masks_gets_none():
 def test_looking_for_masks_keeps_to_the_step_timeout():
     with pytest.raises(rlcore.EnvError, match="step_timeout"):
         make_for_training(lambda: Faulty("hang", at=1), 1, step_timeout=0.2)
-
-
-def test_masks_that_cannot_be_used_are_not_dropped_in_silence(caplog):
-    make_for_training(lambda: Masker(Echo(spaces.MultiDiscrete([2, 2]))), 1, workers=0).close()
-    assert "masks need Discrete actions" in caplog.text
