@@ -15,7 +15,7 @@ _COMMANDS = {
     "eval": "Score or film a run's policy",
     "record": "Save a run's episodes as a dataset",
     "plot": "Draw learning curves across seeds",
-    "export": "Save a run's policy with torch.export",
+    "export": "Save a run's policy for torch, ONNX or C",
     "check": "Try an env, and report what would go wrong",
     "bench": "Time an env across worker and env counts",
 }

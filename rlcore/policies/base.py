@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rlcore import _core, compute
 from rlcore.base import seeding
+from rlcore.base.files import PathLike
 from rlcore.collect.layout import UNTRACED, CollectorLayout
 from rlcore.compute.cuda.staging import staging_for
 from rlcore.compute.devices import to_tensors
@@ -20,10 +21,10 @@ from rlcore.data.step import Step
 from rlcore.nets.networks import Network
 from rlcore.nets.preprocessor import Preprocessor
 from rlcore.nets.recurrent import RecurrentNetwork
+from rlcore.policies import exporting
 from rlcore.policies.action_codec import ActionCodec
 from rlcore.policies.action_distribution import ActionDistribution
 from rlcore.policies.checking import ObsCheck
-from rlcore.policies.exporting import export
 from rlcore.policies.wiring import wire
 
 Choice: TypeAlias = tuple[Nest, Nest, dict[str, Nest]]
@@ -164,12 +165,20 @@ class NetworkPolicy(nn.Module):
         mask = self.codec.flat_mask(obs[masks.KEY]) if self.mask_in_obs else mask
         return self.codec.masked(self.scores(output), mask), state
 
-    def export(self) -> torch.export.ExportedProgram:
+    @overload
+    def export(self) -> torch.export.ExportedProgram: ...
+    @overload
+    def export(self, path: PathLike) -> None: ...
+    def export(self, path: PathLike | None = None) -> torch.export.ExportedProgram | None:
         """The deterministic policy, from a batch of raw observations of any size to its actions.
 
         After them it takes any mask that it needs, and then any state, which it also returns.
+        With a `path`, it is written there: as .pt2 for torch, as .onnx, or as a C header (.h).
         """
-        return export(self)
+        if path is None:
+            return exporting.program(self)
+        exporting.write(self, path)
+        return None
 
     def get_extra_state(self) -> dict[str, Any]:
         noise = torch.from_numpy(self.noise.state().view(np.int64))
