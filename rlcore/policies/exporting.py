@@ -173,4 +173,6 @@ class _Flat(nn.Module):
 
     def forward(self, first: Tensor, *more: Tensor) -> tuple[Tensor, ...]:
         given = iter((first, *more))
-        return tuple(leaves(self.step(*map_leaves(lambda _: next(given), self.form).values())))
+        result = self.step(*map_leaves(lambda _: next(given), self.form).values())
+        # A tensor that is returned twice would otherwise have one name in ONNX.
+        return tuple(leaf.clone() for leaf in leaves(result))

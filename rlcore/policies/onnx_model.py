@@ -21,7 +21,7 @@ def onnx_model(
 ) -> bytes:
     """The program that `trace` gives, with its weights inside and its first axis named `batch`."""
     try:
-        importlib.import_module("onnxscript")
+        optimizer = importlib.import_module("onnxscript.optimizer")
     except ModuleNotFoundError as error:
         raise missing_extra(error.name, "onnx") from error
     try:
@@ -33,14 +33,18 @@ def onnx_model(
                 opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
+                # Its rewrites take 1e-8 for 0, and so drop the epsilon that guards a division.
+                optimize=False,
             )
+            assert exported is not None
+            optimizer.fold_constants(exported.model)
+            optimizer.remove_unused_nodes(exported.model)
     except RuntimeError as error:
         cause: BaseException = error
         while cause.__cause__ is not None:
             cause = cause.__cause__
         reason = str(cause).strip().partition("\n")[0]
         raise Error(f"torch cannot export the policy to ONNX: {reason}") from error
-    assert exported is not None
     model = exported.model_proto
     graph = model.graph
     batch = graph.input[0].type.tensor_type.shape.dim[0].dim_param

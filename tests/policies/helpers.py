@@ -4,6 +4,7 @@ import ctypes
 import subprocess
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 
@@ -38,7 +39,9 @@ def example(policy, rows=40):
 
     def sampled(space):
         space.seed(0)
-        return np.array([space.sample() for _ in range(rows)], space.dtype)
+        values = np.array([space.sample() for _ in range(rows)], space.dtype)
+        # Images of categories, of which there are two.
+        return values % 2 if policy.inputs.checks_on_host else values
 
     rng, obs = np.random.default_rng(0), map_leaves(sampled, policy.inputs.spaces)
     mask = state = None
@@ -70,6 +73,7 @@ def assert_c_agrees(policy, folder):
 
 def assert_onnx_agrees(policy, folder):
     policy.export(folder / "policy.onnx")
+    onnx.checker.check_model(folder / "policy.onnx", full_check=True)
     # From bytes, so that no second file can be read.
     session = onnxruntime.InferenceSession((folder / "policy.onnx").read_bytes())
     inputs, outputs = example(policy)

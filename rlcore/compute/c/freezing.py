@@ -1,7 +1,7 @@
 """Turns one call of a module into a graph of primitives in which the weights are constants."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from rlcore.compute.captured import Captured
 from rlcore.compute.cpu.graph import Memory, Node, UnsupportedError
 from rlcore.compute.cpu.lowering import Lowering
-from rlcore.compute.cpu.rules import dtype_name
+from rlcore.compute.cpu.rules import RULES, dtype_name
 from rlcore.compute.traced_call import TracedCall
 from rlcore.compute.tracing import Operation, Ref, Trace, map_refs, refs_in
 
 
-class FrozenGraph(NamedTuple):
+@dataclass
+class FrozenGraph:
     nodes: list[Node]
     """The last nodes store the outputs, and read no input."""
     memories: list[Memory]
@@ -49,7 +50,9 @@ def _lower(call: TracedCall) -> FrozenGraph | str:
     try:
         memories = [lowering.input(ref) for ref in refs_in(call.inputs)]
         for operation in _folded(trace):
-            lowering.lower(operation)
+            # torch marks attention as random even without dropout, which its rule refuses.
+            has_rule = operation.operator.overloadpacket.__name__ in RULES
+            lowering.lower(operation._replace(ordered=False) if has_rule else operation)
         # Copied first, so that an output may be given the memory of an input.
         results = [(ref, lowering.read(ref).copy()) for ref in refs_in(call.outputs)]
         for ref, result in results:

@@ -205,7 +205,7 @@ class Body:
     def _product(self, statement: Statement, kept: list[int], inner: int) -> list[str] | None:
         """Rows times a constant matrix, if that is what the statement is.
 
-        The innermost loop runs over the outputs: a compiler may not reorder one sum to vectorise it.
+        The innermost loop is over the outputs, since a compiler may not vectorise a single sum.
         """
         out, x, weights = statement.views
         if _known(weights) is None:
