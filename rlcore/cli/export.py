@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -12,17 +13,19 @@ from rlcore.cli.saved_run import stock_record
 
 @dataclasses.dataclass
 class Arguments:
-    """Save a run's best policy for use without rlcore: raw observations in, actions out."""
+    """Save a run's policy for use without rlcore: raw observations in, actions out."""
 
     run_dir: tyro.conf.Positional[Path]
     """The run's folder."""
     out: Path | None = None
     """The file to write: .pt2 for torch, .onnx, or .h for C. By default, policy.pt2 in the run."""
+    which: Literal["best", "last"] = "best"
+    """The policy that did best in evaluation, or the one that training ended with."""
 
 
 def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "export")
     out = parsed.out or parsed.run_dir / "policy.pt2"
     stock_record(parsed.run_dir)
-    rlcore.load(parsed.run_dir).export(out)
+    rlcore.load(parsed.run_dir, which=parsed.which).export(out)
     print(f"wrote {out}")

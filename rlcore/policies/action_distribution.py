@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rlcore.compute.devices import to_tensors
@@ -23,6 +24,7 @@ class ActionDistribution:
     ) -> None:
         """`flat` is a distribution of flat actions, and `draws` gives its random numbers."""
         self._flat, self._codec, self._leading, self._draws = flat, codec, leading, draws
+        self._has_gradients = torch.is_grad_enabled()
 
     def sample(self) -> Nest:
         """A fresh action for each observation."""
@@ -61,4 +63,5 @@ class ActionDistribution:
         return self._flat.sample(draws[:, 0] if self._codec.is_discrete else draws)  # type: ignore[no-any-return]
 
     def _shaped(self, rows: Nest) -> Nest:
+        rows = rows if self._has_gradients else map_leaves(Tensor.detach, rows)
         return map_leaves(lambda x: x.reshape((*self._leading, *x.shape[1:])), rows)

@@ -103,14 +103,14 @@ class NetworkPolicy(nn.Module):
         given, leading = self._as_rows(obs, mask)
         has_gradients = isinstance(next(leaves(given["obs"])), Tensor) and torch.is_grad_enabled()
         given, ids = to_tensors(given, self.device), np.arange(math.prod(leading))
-        with torch.set_grad_enabled(has_gradients):
-            flat = self.distribution_of(self.read(given["obs"], None, given.get("mask"))[0])
 
         def draws() -> Tensor:
             drawn = self._sampling_noise.draw(ids, len(self.codec.choices), self.codec.continuous)
             return torch.from_numpy(drawn).to(self.device)
 
-        return ActionDistribution(flat, self.codec, leading, draws)
+        with torch.set_grad_enabled(has_gradients):
+            flat = self.distribution_of(self.read(given["obs"], None, given.get("mask"))[0])
+            return ActionDistribution(flat, self.codec, leading, draws)
 
     def initial_state(self, n: int) -> Nest:
         if not isinstance(self.network, RecurrentNetwork):

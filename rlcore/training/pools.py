@@ -33,9 +33,9 @@ def open_pool(
 ) -> Pool:
     """A pool of `num_envs`, unless `env` has a size of its own. `saved` has the other options.
 
-    One that is made here is closed with `stack`.
-    A pool of the user's is given the seed if it has none, or with `reseed`. `find_masks` is off
-    for a run that has trained without any. `check_actions` sees the space before an env steps.
+    One that is made here is closed with `stack`. A pool of the user's is given the seed if it has
+    none, or with `reseed`. `find_masks` is off for a run that has trained without any.
+    `check_actions` sees the space before an env steps.
     """
     if not isinstance(env, Pool):
         if saved and env.sources:

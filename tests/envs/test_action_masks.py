@@ -1,12 +1,11 @@
 import gymnasium
 import pytest
-from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import rlcore
 from rlcore.collect.env_checker import check
 from tests.envs.helpers import make_for_training
-from tests.toys import Counter, Echo, Faulty, Gate
+from tests.toys import Counter, Faulty, Gate
 
 ROOMS = Gate.MASKS.tolist()
 

@@ -1,5 +1,7 @@
 """Every kind of update, batches for each, and short runs."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,12 @@ import rlcore
 from examples.actor_critic import ActorCritic
 from rlcore.configs import RolloutConfig
 from tests.envs.helpers import make_for_training
+from tests.learners.toys import Lottery, Mimic
 from tests.toys import Gate, Match, Recall, Spot
 
 SEQUENCES = {"length": 3, "burn_in": 2, "n_step": 2, "target_period": 2, "memory_size": 8}
+LUCK = {"critic_only": ("luck",), "critic_hidden": (12,), "critic_lr": 2e-3}
+KNOBS = {"epochs": 2, "target_kl": 1e-5, "value_clip": 0.01, "entropy_steps": 99}
 
 
 def nested(continuous=False):
@@ -45,6 +50,15 @@ CASES = [
             (rlcore.BC, nested(), {}),
             (rlcore.IQL, "Pendulum-v1", {}),
             (rlcore.IQL, nested(), {}),
+            (rlcore.PPO, lambda: Mimic("Dict", "info"), {"epochs": 1, "activation": "elu"}),
+            (rlcore.PPO, Lottery, LUCK | KNOBS),
+            (rlcore.PPO, Lottery, LUCK | {"epochs": 1, "memory": "gru"}),
+            (rlcore.SAC, Gate, {"activation": "gelu"}),
+            (rlcore.TD3, lambda: Lottery(continuous=True), LUCK | {"layer_norm": True}),
+            (rlcore.DQN, lambda: Mimic("MultiDiscrete", "obs"), {"activation": "silu"}),
+            (rlcore.DQN, lambda: Mimic("Tuple"), {"atoms": 5, "hold": 3}),
+            (rlcore.R2D3, lambda: Mimic("MultiDiscrete", "info"), SEQUENCES),
+            (rlcore.BC, Mimic, {}),
         ]
     )
 ]
@@ -78,16 +92,10 @@ def batches(learner, envs, count):
 
 def trained(kind, env, **settings):
     """The run, and its learner."""
-    made = []
-
-    class Kept(kind):
-        def build(self, net, seed):
-            made.append(self)
-            super().build(net, seed)
-
     options = {"seed": 0, "quiet": True, "hidden": (32,), "lr": 3e-3, "eval_every": 0} | settings
     options.setdefault("lr_steps", options["steps"])
-    if isinstance(env, rlcore.ReplayBuffer):
-        return rlcore.train(Kept, env, **options), made[0]
-    with pool(env, 8) as envs:
-        return rlcore.train(Kept, envs, **options), made[0]
+    with (
+        contextlib.nullcontext(env) if isinstance(env, rlcore.ReplayBuffer) else pool(env, 8) as own
+    ):
+        run = rlcore.train(kind, own, **options)
+    return run, run.learner

@@ -46,7 +46,7 @@ def example(policy, rows=40):
     rng, obs = np.random.default_rng(0), map_leaves(sampled, policy.inputs.spaces)
     mask = state = None
     if policy.needs_mask:
-        mask = rng.integers(0, 2, (rows, policy.spec.action_space.n), np.int8)
+        mask = rng.integers(0, 2, (rows, policy.codec.width), np.int8)
     if policy.recurrent:
         state = rng.uniform(-1, 1, policy.initial_state(rows).shape).astype(np.float32)
     tensors = map_leaves(lambda x: x if x is None else torch.tensor(x), (obs, state, mask))

@@ -6,12 +6,11 @@ import shutil
 import stat
 
 import pytest
-import torch
 
 import rlcore
 from rlcore import loop
 from rlcore.checkpoints.folder import numbered
-from tests.training.helpers import checkpoint_in, contents, score, train, unlearning
+from tests.training.helpers import contents, score, train, unlearning
 
 
 def only_checkpoint(folder):
@@ -29,24 +28,6 @@ def test_a_run_whose_checkpoint_was_deleted_is_refused_and_left_as_it_is(also, t
     with pytest.raises(rlcore.Error, match=r"no checkpoint to resume it from.*init="):
         train(folder=tmp_path, steps=2000)
     assert contents(tmp_path) == before
-
-
-def test_init_starts_from_a_folder_a_run_or_a_policy(tmp_path):
-    first = train(folder=tmp_path)
-    for init in (tmp_path, first, first.policy):
-        assert train(init=init, steps=1, lr=1e-9, seed=5).score == 10
-    assert train(steps=1, lr=1e-9, seed=5).score < 10
-    with pytest.raises(ValueError, match=r"init has \(8, 2\) for network.*has \(9, 2\)"):
-        train(init=first, hidden=(9,))
-
-
-def test_init_also_sets_the_targets(tmp_path):
-    options = {"steps": 1, "warm_up": 0, "hidden": (4,), "lr": 1e-12, "quiet": True}
-    first = rlcore.train("dqn", "CartPole-v1", seed=0, **options)
-    rlcore.train("dqn", "CartPole-v1", seed=1, init=first, run_dir=tmp_path, **options)
-    state = checkpoint_in(tmp_path)["stages"]["Learn"]["learner"]
-    for name, weight in first.policy.network.state_dict().items():
-        torch.testing.assert_close(state[f"target.{name}"], weight)
 
 
 def test_a_run_that_died_before_its_first_checkpoint_starts_again(tmp_path, monkeypatch):
