@@ -233,6 +233,8 @@ def _facts(func: Any) -> _Facts:
         if argument.alias_info is not None and argument.alias_info.is_write and not in_place_view
     ]
     random, shape_only = torch.Tag.nondeterministic_seeded in tags, name.endswith(_SHAPE_ONLY)
+    # Tagged as random for its dropout, which this kernel refuses.
+    random = random and name != "_scaled_dot_product_flash_attention_for_cpu"
     reads_host = torch.Tag.data_dependent_output in tags or any(
         "Tensor" not in str(result.type) for result in schema.returns
     )

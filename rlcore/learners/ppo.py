@@ -151,8 +151,8 @@ class PPO(base.Learner):
         target, advantage = target.flatten(), advantage.flatten()
         self.return_scale.update(target)
         mean, variance = ranks.moments(advantage)
-        unexplained = (target - value.flatten()).var(correction=0) if config.vtrace else variance
-        share = unexplained / target.var(correction=0)
+        unexplained = ranks.moments(target - value.flatten())[1] if config.vtrace else variance
+        share = unexplained / ranks.moments(target)[1]
         self.explained_variance.copy_(torch.where(share.isfinite(), 1 - share, 0))
         self.within_kl.fill_(True)
 

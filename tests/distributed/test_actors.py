@@ -302,4 +302,4 @@ def test_an_actors_envs_get_the_time_that_they_need_to_close(tmp_path, monkeypat
     monkeypatch.setattr("rlcore.distributed.local._REACTION_SECONDS", 1)
     options = {"num_envs": 1, "steps": 200, "eval_env": Counter(), "quiet": True}
     rlcore.train("ppo", SlowToClose, env_kwargs={"folder": str(tmp_path)}, actors=1, **options)
-    assert len(list(tmp_path.iterdir())) == 1
+    assert len({path.name for path in tmp_path.iterdir()} - {str(os.getpid())}) == 1

@@ -51,7 +51,7 @@ def test_a_run_outlives_an_actor_and_then_a_node(run_privately):
         events = []
 
         def sabotage(ctx, watch):
-            lives = [watch.gather._last[i].life for i in sorted(watch.gather._last)]
+            lives = [life for _, (life, _) in sorted(watch.gather._actors._last.items())]
             if not events and len(lives) == 2 and ctx.steps > 500:
                 ray.kill(watch.gather._actors._handles[0], no_restart=False)
                 events.append(lives)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlcore.compute.captured import Captured
 from rlcore.compute.cpu.graph import Memory, Node, UnsupportedError
 from rlcore.compute.cpu.lowering import Lowering
-from rlcore.compute.cpu.rules import RULES, dtype_name
+from rlcore.compute.cpu.rules import dtype_name
 from rlcore.compute.traced_call import TracedCall
 from rlcore.compute.tracing import Operation, Ref, Trace, map_refs, refs_in
 
@@ -50,9 +50,7 @@ def _lower(call: TracedCall) -> FrozenGraph | str:
     try:
         memories = [lowering.input(ref) for ref in refs_in(call.inputs)]
         for operation in _folded(trace):
-            # torch marks attention as random even without dropout, which its rule refuses.
-            has_rule = operation.operator.overloadpacket.__name__ in RULES
-            lowering.lower(operation._replace(ordered=False) if has_rule else operation)
+            lowering.lower(operation)
         # Copied first, so that an output may be given the memory of an input.
         results = [(ref, lowering.read(ref).copy()) for ref in refs_in(call.outputs)]
         for ref, result in results:
