@@ -19,7 +19,7 @@ class Arguments:
     steps: int = 200_000
     """Give up waiting for episodes to end after this many steps."""
     seconds: float = 20.0
-    """Or after this long."""
+    """Give up waiting for episodes to end after this many seconds."""
     step_timeout: float = 30.0
     """A Python env that spends this many seconds in one step counts as hung."""
     env_kwargs: str = "{}"

@@ -22,7 +22,7 @@ class Options(EnvFlags):
     steps: int | None = None
     """Stop once this many transitions are in; by default the preset's, or a million."""
     stop_at: float | None = None
-    """Stop once an evaluation is clearly at this score."""
+    """Stop once an evaluation's mean return is above this by two standard errors."""
     data: Path | None = None
     """Train offline on this .npz, HDF5 or replay file, or Minari folder; the env evaluates."""
     demos: Path | None = None
@@ -32,9 +32,9 @@ class Options(EnvFlags):
     ray: str | None = None
     """Run the actors on the Ray cluster at this address."""
     eval_env: str | None = None
-    """Evaluate on this env, in place of more of the one that is trained on."""
+    """The env to evaluate on; by default, copies of the training env."""
     info_keys: tuple[str, ...] | None = None
-    """The numbers in the env's info to bring through."""
+    """Keys of the env's info whose means at episode ends are logged and evaluated."""
     step_timeout: float | None = None
     """Seconds after which one env's step or reset counts as hung."""
     restarts: int | None = None

@@ -25,9 +25,9 @@ class Arguments:
     run_dirs: tyro.conf.Positional[tuple[Path, ...]]
     """The runs' folders."""
     x: Literal["steps", "seconds"] = "steps"
-    """Seconds are those spent collecting and learning."""
+    """The horizontal axis. Seconds are those spent collecting and learning."""
     y: str = "evaluation"
-    """Any name in metrics.jsonl, such as return."""
+    """The vertical axis: any name in metrics.jsonl, such as return."""
     out: Path = Path("curves.png")
     """The picture to write: .png, .svg or .pdf."""
 

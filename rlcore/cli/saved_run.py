@@ -37,13 +37,13 @@ def stock_record(run_dir: Path) -> RunRecord:
 @dataclasses.dataclass(kw_only=True)
 class EnvFlags:
     env_kwargs: str | None = None
-    """Keywords for the env, as a JSON object. A saved run has its own."""
+    """Keywords for the env, as a JSON object. A saved run uses those that it recorded."""
     wrappers: tuple[str, ...] | None = None
     """Functions or classes from env to env, as module:name, innermost first."""
     workers: int | None = None
     """Processes for Python envs, or threads for native ones; by default the usable cores."""
     accept_changes: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Go on although the env or the data differ from the saved run's."""
+    """Resume or use a saved run although the env or the data differ from those it recorded."""
 
     def make_options(self) -> dict[str, Any]:
         """The keywords for `make` that were given."""

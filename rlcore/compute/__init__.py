@@ -1,6 +1,6 @@
 """Where and how torch code runs: devices, capture, and its back ends for the CPU and CUDA."""
 
-from rlcore.compute.cpu.replay import OnCpu
+from rlcore.compute.cpu.execution import OnCpu
 from rlcore.compute.cuda.graphs import OnCuda
 from rlcore.compute.randomness import random_state, seeded, set_random_state
 from rlcore.compute.switch import switched_on, threads, torch_threads

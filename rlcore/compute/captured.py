@@ -1,4 +1,4 @@
-"""A function of tensors that is traced once and then replayed, for as long as that is the same."""
+"""A cache of a function's traces, each of which is executed for as long as its guards hold."""
 
 import contextlib
 import gc
@@ -34,19 +34,21 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-class Replay(Protocol):
+class Compiled(Protocol):
     callbacks: tuple[str, ...]
     """The operators that it leaves to torch."""
 
 
-_ReplayT = TypeVar("_ReplayT", bound=Replay)
+_CompiledT = TypeVar("_CompiledT", bound=Compiled)
 
 
-class Entry(Generic[_ReplayT]):
-    """What came of one trace, and when that holds. Without a `replay`, torch makes the call."""
+class Entry(Generic[_CompiledT]):
+    """One trace's guards and its compiled program. Without a `program`, torch makes the call."""
 
-    def __init__(self, call: TracedCall, form: Any, replay: _ReplayT | None, refusal: Any) -> None:
-        self.form, self.replay, self.refusal = form, replay, refusal
+    def __init__(
+        self, call: TracedCall, form: Any, program: _CompiledT | None, refusal: Any
+    ) -> None:
+        self.form, self.program, self.refusal = form, program, refusal
         self.decisions, self.first_failure = call.decisions, call.guard.first_failure
         self.describe = call.watcher.describe
 
@@ -57,7 +59,7 @@ class Entry(Generic[_ReplayT]):
         return self.first_failure() < 0
 
 
-class Captured(Unwatched, Generic[_ReplayT]):
+class Captured(Unwatched, Generic[_CompiledT]):
     """The traces of `function(owner, *inputs)`. A subclass for each device replays them.
 
     It holds no owner, and a copy of it starts empty, so the owner can be copied and pickled.
@@ -68,8 +70,8 @@ class Captured(Unwatched, Generic[_ReplayT]):
 
     def __init__(self, function: Callable[..., Nest], **options: Any) -> None:
         self.function, self.options = function, options
-        self.entries: list[Entry[_ReplayT]] = []
-        self._latest: Entry[_ReplayT] | None = None
+        self.entries: list[Entry[_CompiledT]] = []
+        self._latest: Entry[_CompiledT] | None = None
         self._called = False
         self._credit = _MOST_CREDIT
         self._obstacle = ""
@@ -81,10 +83,10 @@ class Captured(Unwatched, Generic[_ReplayT]):
     def status(self) -> str | None:
         """How the latest call ran, in words, or None before the first."""
         entry = self._latest
-        if entry is None or entry.replay is None:
+        if entry is None or entry.program is None:
             reason = entry.refusal if entry else self._obstacle
             return f"in torch, since {reason}" if self._called else None
-        callbacks = ", ".join(entry.replay.callbacks)
+        callbacks = ", ".join(entry.program.callbacks)
         return f"captured, with torch for {callbacks}" if callbacks else "captured"
 
     @property
@@ -102,7 +104,7 @@ class Captured(Unwatched, Generic[_ReplayT]):
         with torch.inference_mode(False), torch.set_grad_enabled(gradients):
             yield
 
-    def count(self, entry: Entry[_ReplayT] | None, calls: int = 1) -> None:
+    def count(self, entry: Entry[_CompiledT] | None, calls: int = 1) -> None:
         """Note that this many calls are made with the entry, or for want of one."""
         self._credit, self._latest = min(self._credit + calls, _MOST_CREDIT), entry
         self._called = True
@@ -119,8 +121,8 @@ class Captured(Unwatched, Generic[_ReplayT]):
         tensors: Nest,
         form: Any,
         device: torch.device,
-        compile: Callable[[TracedCall], _ReplayT | str],
-    ) -> tuple[Entry[_ReplayT] | None, TracedCall | None]:
+        compile: Callable[[TracedCall], _CompiledT | str],
+    ) -> tuple[Entry[_CompiledT] | None, TracedCall | None]:
         """An entry whose replay is still to be run; or else the call itself, if it has been made.
 
         `compile` gives the replay, or the reason that there can be none.
@@ -148,8 +150,8 @@ class Captured(Unwatched, Generic[_ReplayT]):
         tensors: Nest,
         form: Any,
         device: torch.device,
-        compile: Callable[[TracedCall], _ReplayT | str],
-    ) -> tuple[Entry[_ReplayT] | None, TracedCall | None]:
+        compile: Callable[[TracedCall], _CompiledT | str],
+    ) -> tuple[Entry[_CompiledT] | None, TracedCall | None]:
         self._credit -= _CALLS_PER_TRACE
         self._obstacle = self._what_changed()
         call = TracedCall(self.function, owner, tensors, device, self.draws_on_host, self.modes())
@@ -164,7 +166,7 @@ class Captured(Unwatched, Generic[_ReplayT]):
             outcome = outcome if isinstance(outcome, str) else "another rank cannot capture it"
         if isinstance(outcome, str):
             self._obstacle = outcome if ":" in outcome.partition(" ")[0] else f"it {outcome}"
-            entry = Entry[_ReplayT](call, form, None, self._obstacle)
+            entry = Entry[_CompiledT](call, form, None, self._obstacle)
         else:
             # The replay then makes this call too, so that a resumed run has the same bits.
             call.undo()
@@ -173,7 +175,7 @@ class Captured(Unwatched, Generic[_ReplayT]):
             self._credit = max(self._credit - _COST_OF_A_CHANGE * _CALLS_PER_TRACE, 0)
         else:
             self.entries = [entry, *self.entries[: _KEPT - 1]]
-        return entry, call if entry.replay is None else None
+        return entry, call if entry.program is None else None
 
     def _what_changed(self) -> str:
         for entry in self.entries:

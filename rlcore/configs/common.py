@@ -36,7 +36,7 @@ class Config:
     channels: Channels = "auto"
     """Position of an image's channel axis; auto takes the shorter of the first and the last."""
     categories: Sizes = ()
-    """Number of categories in each channel, to read an image's cells as those and not as pixels."""
+    """Number of categories in each channel of an image whose cells are labels, read as one-hot."""
     lr: Positive = 3e-4
     """Adam's learning rate."""
     lr_steps: Count = 1_000_000
@@ -46,13 +46,13 @@ class Config:
     gamma: Fraction = 0.99
     """Discount factor."""
     eval_every: Count | None = None
-    """Steps between evaluations, or 0 for none. By default, as often as their budget allows."""
+    """Steps between evaluations, or 0 for none. By default they take a small share of a run."""
     eval_episodes: Size | None = None
     """Episodes in each evaluation. By default 20, or fewer if they are long."""
     eval_max_length: Size | None = None
     """Steps after which evaluation cuts an episode. By default, well past the longest known."""
     capture: bool = False
-    """On CUDA, run each update as one CUDA graph."""
+    """On CUDA, run each update as one CUDA graph. On a CPU, updates are captured without this."""
     bf16: bool = False
     """Multiply the layers' matrices in bfloat16, on a GPU or a CPU that has the instructions."""
 
@@ -112,9 +112,9 @@ class OffPolicyConfig(Config):
     beta: Fraction = 0.4
     """Exponent of prioritized replay's importance weights."""
     frame_stack: Size = 1
-    """Frames along the first axis of an observation, so that replay stores each once."""
+    """Frames that the env stacks on the first axis of an observation. Replay stores each once."""
     hold_ratio: bool = True
-    """Have actors wait for the learner to keep to steps_per_update. Without it they never wait."""
+    """Limit the rate of actors, so that the replay ratio keeps to steps_per_update."""
 
     @property
     def prioritization(self) -> float:

@@ -25,7 +25,7 @@ class QConfig(ReplayConfig):
     epsilon_steps: Count = 30_000
     """Steps over which epsilon falls from epsilon_start to epsilon_end."""
     epsilon_spread: NonNegative | None = None
-    """Spread of epsilon: each env, or each actor, raises it to its own power from 1 to 1 + this.
+    """Spread of epsilon, as in Ape-X: explorer i of N has epsilon^(1 + this x i / (N - 1)).
     By default it is 0 for envs and 1 for actors."""
 
 
@@ -36,7 +36,7 @@ class DQNConfig(QConfig):
     double: bool = True
     """Choose the next action with the online network, and value it with the target."""
     hold: Annotated[float, within(1)] = 1.0
-    """Mean steps for which a random action is repeated; more reaches further where moves cancel."""
+    """Mean number of steps for which a random action is repeated, as in ez-greedy exploration."""
     atoms: Count = 0
     """Number of atoms in a distribution of returns (C51); 0 learns only the mean."""
     v_min: Real = -10.0

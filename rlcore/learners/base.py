@@ -23,8 +23,8 @@ from rlcore.data.spec import Space, Spec, leaf_spaces
 from rlcore.learners.action_spaces import ANY, ActionSpaces
 from rlcore.learners.batch_shapes import check_shapes
 from rlcore.learners.optimizers import Optimizers
+from rlcore.learners.rebinding import ModuleTracker
 from rlcore.learners.targets import targets_in
-from rlcore.learners.tracking import ModuleTracker
 from rlcore.learners.updating import Trainable, UpdateRunner
 from rlcore.learners.updating import Update as Update
 from rlcore.nets import privileged

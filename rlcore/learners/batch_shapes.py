@@ -10,8 +10,8 @@ from rlcore.data.nest import Nest, map_leaves
 _KEPT = 64
 
 
-class BatchForms:
-    """A set of the forms that batches have had. A copy of it starts empty."""
+class BatchSignatures:
+    """A set of batch signatures: field names, shapes and dtypes. A copy of it starts empty."""
 
     def __init__(self) -> None:
         self._all: list[Any] = []
@@ -19,7 +19,7 @@ class BatchForms:
         self._latest: _core.Signature | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BatchForms, ()
+        return BatchSignatures, ()
 
     def has(self, batch: Batch) -> bool:
         if self._latest is not None and self._latest.match(_contents(batch)) is not None:

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlcore import compute
-from rlcore.compute.cpu.replay import joined
+from rlcore.compute.cpu.execution import joined
 from rlcore.compute.guards import Unwatched
 from rlcore.data.batch import Batch, Rollout
 from rlcore.data.nest import Nest, leaves, map_leaves
-from rlcore.learners.batch_shapes import BatchForms
+from rlcore.learners.batch_shapes import BatchSignatures
 from rlcore.learners.optimizers import Optimizers
-from rlcore.learners.tracking import ModuleTracker
+from rlcore.learners.rebinding import ModuleTracker
 from rlcore.policies import NetworkPolicy
 
 _BY_FIRST_AXIS = slice(1), slice(1), None, None
@@ -63,7 +63,7 @@ class UpdateRunner(Unwatched):
         """The learner's optimisers, or None if its attributes have changed since the last look."""
         self.tracker: ModuleTracker | None = None
         """The tracker of the learner's modules, once the learner has been built."""
-        self.accepted = BatchForms()
+        self.accepted = BatchSignatures()
         """The forms of the batches that have been learned from."""
         self._whole = compute.OnCpu(_update, gradients=True, collective=True, refresh=_refresh)
         self._prepare = compute.OnCpu(_prepare, collective=True, refresh=_refresh)

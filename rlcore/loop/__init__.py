@@ -6,10 +6,10 @@ from rlcore.loop.engine import Stage, run
 from rlcore.loop.evaluating import Evaluate
 from rlcore.loop.learning import AnnealLearningRate, Learn, Pretrain
 from rlcore.loop.logging import Log
-from rlcore.loop.metrics import Accuracy, MeanSquaredError, Metric
 from rlcore.loop.saving import Checkpoint, SavePolicy
 from rlcore.loop.stopping import StopAtEpochs, StopAtScore, StopAtSteps, StopAtTime
 from rlcore.loop.validating import Validate
+from rlcore.loop.validation_metrics import Accuracy, MeanSquaredError, Metric
 
 __all__ = [
     "Accuracy",

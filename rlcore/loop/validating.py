@@ -13,7 +13,7 @@ from rlcore.compute.devices import to_tensors
 from rlcore.data.nest import Nest
 from rlcore.loop.best import KeepsBest
 from rlcore.loop.context import Context, OfflineContext
-from rlcore.loop.metrics import Metric
+from rlcore.loop.validation_metrics import Metric
 
 
 class Validate(KeepsBest):

@@ -147,7 +147,7 @@ class NetworkPolicy(nn.Module):
             traceable = self.acting.may_trace and self.acting.usable() and self.device.type == "cpu"
             return UNTRACED if traceable else None
         self.acting.count(found[0])
-        if (program := found[0].replay) is None:
+        if (program := found[0].program) is None:
             return None
         key = program, layout.tags
         if layout.wired[0] != key:

@@ -1,4 +1,4 @@
-"""Wires a policy's captured step of acting to a pool and a buffer, for the native collector."""
+"""Adapts a policy's compiled program to the C++ collector, by naming the arrays it uses."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from rlcore import _core
 from rlcore.collect.layout import CollectorLayout
-from rlcore.compute.cpu.replay import Program
+from rlcore.compute.cpu.execution import Program
 from rlcore.compute.tracing import Ref, refs_in
 from rlcore.data import masks
 from rlcore.data.nest import Nest, leaves, map_leaves

@@ -85,7 +85,7 @@ def train(
         run_dir: Where to keep checkpoints, metrics and the policy. None writes nothing.
         resume: Carry on the run in `run_dir`, or start it. What is not passed is as it was saved.
         accept_changes: Resume although the env or the data differ from the run's, and record that.
-        stop_at: Stop once an evaluation is clearly at this score.
+        stop_at: Stop once an evaluation's mean return is above this by two standard errors.
         eval_env: A pool or an env to evaluate on; by default, more of `env`.
         env_kwargs, wrappers, info_keys, workers, native, step_timeout, restarts: As for `make`.
         net: Builds your own encoder, a module from observations to [B, F].

@@ -9,7 +9,6 @@ import torch
 
 import rlcore
 from rlcore.checkpoints.folder import read_metrics
-from rlcore.learners import LEARNERS
 from tests.training.helpers import STORED, checkpoint_in, contents
 
 RUNS = STORED / "version-1-runs"
@@ -26,7 +25,7 @@ def arguments(name):
     }.get(name, {"env": "Pendulum-v1"})
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", json.loads((RUNS / "outputs.json").read_text()))
 def test_a_run_of_each_learner_opens_whole_and_goes_on(name, tmp_path, command):
     folder = shutil.copytree(RUNS / name, tmp_path / name)
     policy = rlcore.load(folder)

@@ -29,11 +29,11 @@ def freeze(module: nn.Module, examples: Sequence[Tensor]) -> FrozenGraph:
     entry, _ = Captured[FrozenGraph](_call).trace(
         module, tuple(examples), None, torch.device("cpu"), _lower
     )
-    if entry is None or entry.replay is None:
+    if entry is None or entry.program is None:
         raise UnsupportedError(entry.refusal if entry else "it raises an error when it is traced")
-    if entry.replay.callbacks:
-        raise UnsupportedError(f"it uses {', '.join(entry.replay.callbacks)}")
-    return entry.replay
+    if entry.program.callbacks:
+        raise UnsupportedError(f"it uses {', '.join(entry.program.callbacks)}")
+    return entry.program
 
 
 def _call(module: nn.Module, *tensors: Tensor) -> tuple[Tensor, ...]:

@@ -94,10 +94,10 @@ class OnCuda(Captured[Graph]):
                 self.count(entry)
                 return call.result
         self.count(entry)
-        if entry is None or entry.replay is None:
+        if entry is None or entry.program is None:
             return self.in_torch(owner, staging.upload(inputs))
-        drawn = tuple(draw() for draw in entry.replay.draws)
-        return entry.replay.run(staging.upload((inputs, drawn)))
+        drawn = tuple(draw() for draw in entry.program.draws)
+        return entry.program.run(staging.upload((inputs, drawn)))
 
     def _compile(self, cuda: Runtime, owner: object, inputs: Nest, call: TracedCall) -> Graph | str:
         if call.watcher.gradients:

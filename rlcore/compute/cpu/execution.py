@@ -110,9 +110,9 @@ class OnCpu(Captured[Program]):
         while found is not None:
             entry, arrays = found
             self.count(entry)
-            if entry.replay is None:
+            if entry.program is None:
                 return self.eagerly(owner, inputs, bf16)
-            if (result := entry.replay.run(arrays)) is not None:
+            if (result := entry.program.run(arrays)) is not None:
                 return result
             found = self._search(self._plain(inputs), rows, bf16, after=entry)
         return self._first_call(owner, inputs, rows, bf16, trace)
@@ -122,10 +122,10 @@ class OnCpu(Captured[Program]):
         rows, done = (None, slice(1)), []
         for at, chosen in enumerate(indices):
             entry, arrays = self.find((table, chosen), rows, bf16) or (None, [])
-            if entry and entry.replay and not (entry.replay.branches or entry.replay.gradients):
+            if entry and entry.program and not (entry.program.branches or entry.program.gradients):
                 self.count(entry, len(indices) - at)
                 arrays[-1] = np.ascontiguousarray(indices[at:])
-                done.append(entry.replay.run(arrays, len(indices) - at))
+                done.append(entry.program.run(arrays, len(indices) - at))
                 break
             done.append(map_leaves(lambda x: x[None], self(owner, (table, chosen), rows, bf16)))
         return done[0] if len(done) == 1 else joined(done)
@@ -194,7 +194,7 @@ class OnCpu(Captured[Program]):
         if call is not None:
             return call.result
         try:
-            result = entry and entry.replay and entry.replay.run(signature.match(plain) or [])
+            result = entry and entry.program and entry.program.run(signature.match(plain) or [])
             return self.eagerly(owner, inputs, bf16) if result is None else result
         except Exception:
             # The caller's own mistake must not leave later calls to torch.

@@ -15,8 +15,8 @@ _Group = tuple[Adam | optim.Optimizer, int]
 
 
 class ModuleTracker:
-    """Goes by name: a new parameter takes the place of the one that had its name, or else joins
-    the optimiser that trains the rest of the nearest module around it."""
+    """Rebinds optimisers and targets. A new parameter takes the place of the one that had its
+    name, or else joins the optimiser that trains the nearest module around it."""
 
     def __init__(self, learner: nn.Module) -> None:
         self.in_eval: list[nn.Module] = []
