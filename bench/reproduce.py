@@ -16,12 +16,21 @@ from rlcore import tasks
 from rlcore.envs.config import PoolConfig
 from rlcore.envs.making import pool_with_masks
 from tests import isolation
+from tests.learners.toys import SPACES, Lottery, Mimic, learners_for
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 HEADER = (
     "| Learner | Task | Target | Score by seed | Steps | Seconds |\n|---|---|---|---|---|---|\n"
 )
 BLIND, DOOR_KEY = "CartPole without velocities", "MiniGrid-DoorKey-8x8, % solved"
+SMALL = {"steps": 10_000, "lr_steps": 10_000, "hidden": (64, 64), "lr": 1e-3}
+SHORT = {
+    "ppo": {"steps": 40_000},
+    "dqn": SMALL | {"epsilon_steps": 3000},
+    "r2d2": SMALL | {"epsilon_steps": 3000, "length": 2, "burn_in": 0},
+    "sac": SMALL | {"steps_per_update": 4},
+    "td3": SMALL | {"steps_per_update": 4},
+}
 
 
 def online(learner, env, **settings):
@@ -42,6 +51,32 @@ def door_key(learner):
         with rlcore.make(tasks.minigrid, 10) as envs:
             returns = rlcore.evaluate(run.policy, envs, 100, seed=1000 + seed).returns
         return run, 100 * (returns > 0).mean()
+
+    return row
+
+
+def mimic(learner, space):
+    return online(learner, Mimic, env_kwargs={"space": space}, workers=0, **SHORT[learner])
+
+
+def steps_to_solve(privileged):
+    """Evaluation has no noise, and in both cases the policy sees only the cue."""
+
+    def row(seed):
+        env, noiseless = (functools.partial(Lottery, noise, privileged) for noise in (10.0, 0.0))
+        options = {"eval_env": noiseless, "eval_every": 2048, "eval_episodes": 100, "workers": 0}
+        options |= {"critic_only": ("luck",) if privileged else (), "stop_at": 0.99}
+        run = rlcore.train("ppo", env, steps=500_000, seed=seed, quiet=True, **options)
+        return run, run.steps
+
+    return row
+
+
+def heavier_pendulum(steps, from_expert):
+    def row(seed):
+        init = pendulum_expert(seed)[0] if from_expert else None
+        options = {"env_kwargs": {"g": 14}, "steps": steps, "lr_steps": steps, "init": init}
+        return online("sac", "Pendulum-v1", **options)(seed)
 
     return row
 
@@ -107,6 +142,15 @@ ROWS = [
     ("R2D3", DOOR_KEY, 80, 3, door_key("r2d3")),
     ("R2D2", DOOR_KEY, "under 30", 3, door_key("r2d2")),
     ("PPO", "Orchard, in C++", "", 3, online("ppo", str(PAGE.parents[1] / "examples/orchard.cpp"))),
+    *(
+        (learner.upper(), f"Mimic, {space}", 0.95, 3, mimic(learner, space))
+        for space in SPACES
+        for learner in learners_for(space)
+    ),
+    ("PPO", "Lottery, steps to solve", "", 3, steps_to_solve(False)),
+    ("PPO, critic_only", "Lottery, steps to solve", "fewer", 3, steps_to_solve(True)),
+    ("SAC", "Pendulum-v1, g = 14", "", 3, heavier_pendulum(20_000, False)),
+    ("SAC, from g = 10", "Pendulum-v1, g = 14", "as good", 3, heavier_pendulum(6600, True)),
     ("DQN, 2 actors", "CartPole-v1", 475, 3, online("dqn", "CartPole-v1", actors=2)),
     ("R2D2, 2 actors", BLIND, 450, 3, online("r2d2", tasks.blind_cartpole, actors=2)),
     ("PPO, 2 actors", "CartPole-v1", 475, 3, online("ppo", "CartPole-v1", actors=2)),

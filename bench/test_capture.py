@@ -5,6 +5,7 @@ import time
 
 import pytest
 import torch
+from gymnasium import spaces
 from torch.utils.flop_counter import FlopCounterMode
 
 import rlcore
@@ -80,3 +81,14 @@ def test_pqn_against_ppo(note):
         for kind in (PQN, rlcore.PPO)
     )
     note(f"PQN: {pqn:,.0f} steps/s, {pqn / ppo:.2f}x PPO's {ppo:,.0f}")
+
+
+def test_multi_discrete_against_discrete(note):
+    """Twelve logits, as one Discrete and as the axes of a MultiDiscrete."""
+    kinds = [spaces.Discrete(12), *map(spaces.MultiDiscrete, ([4, 4, 4], [2, 3, 7]))]
+    envs = [workloads.noise(workloads.VECTOR, kind) for kind in kinds]
+    updates = [workloads.on_rollout(env, 16, 128)() for env in envs]
+    rounds = [[seconds(update, 0.3) for update in updates] for _ in range(5)]
+    for at, kind in enumerate(kinds[1:], 1):
+        ratio = statistics.median(times[at] / times[0] for times in rounds)
+        note(f"PPO's update on {kind}: {ratio:.2f} times the time of {kinds[0]}")

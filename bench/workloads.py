@@ -105,6 +105,19 @@ UPDATES = {
     "DQN 77x45, nested observation, batch 90": on_replay(
         rlcore.DQN, noise(NESTED, FIVE), hidden=(77, 45), batch_size=90
     ),
+    "SAC 64x64, Discrete": on_replay(rlcore.SAC, "CartPole-v1", **SMALL),
+    "SAC 64x64, critic_only": on_replay(
+        rlcore.SAC, noise(spaces.Dict(a=VECTOR, b=VECTOR), None), critic_only=("b",), **SMALL
+    ),
+    "SAC 64x64, layer norm and SiLU": on_replay(
+        rlcore.SAC, "Pendulum-v1", layer_norm=True, activation="silu", **SMALL
+    ),
+    "DQN 64x64, MultiDiscrete": on_replay(
+        rlcore.DQN, noise(VECTOR, spaces.MultiDiscrete([2, 3, 7])), hidden=(64, 64), batch_size=64
+    ),
+    "PPO, Dict actions, target_kl and value_clip": on_rollout(
+        noise(VECTOR, spaces.Dict(a=FIVE, b=VECTOR)), 16, 128, target_kl=0.02, value_clip=0.2
+    ),
 }
 ATARI = on_replay(
     rlcore.DQN,
