@@ -15,7 +15,7 @@ from rlcore.data.batch import Batch
 from rlcore.data.spec import Spec
 from rlcore.envs import Pool, Step, make
 from rlcore.errors import EnvError, Error
-from rlcore.replay import Field, Mix, Prioritized, RateLimit, ReplayBuffer, Sequences
+from rlcore.replay import Field, Hindsight, Mix, Prioritized, RateLimit, ReplayBuffer, Sequences
 
 if TYPE_CHECKING:
     from rlcore.checkpoints.policies import load
@@ -38,6 +38,7 @@ __all__ = [
     "EnvError",
     "Error",
     "Field",
+    "Hindsight",
     "Mix",
     "Policy",
     "Pool",

@@ -58,7 +58,7 @@ def from_file(path: PathLike, spec: Spec | None = None, **settings: Any) -> Repl
 
 
 def _from_saved(path: Path, settings: dict[str, Any]) -> ReplayBuffer:
-    saved = ReplayBuffer.load(path)
+    saved = ReplayBuffer.load(path, hindsight=False)
     if (
         saved.sequences
         and saved.sequences.state is not None

@@ -6,8 +6,9 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing import reduction
 from pathlib import Path
-from typing import Any, NoReturn, Self, TypeAlias
+from typing import Any, Literal, NoReturn, Self, TypeAlias
 
+import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -19,6 +20,7 @@ from rlcore.data.nest import Nest, leaves, map_leaves, take
 from rlcore.data.spec import Spec
 from rlcore.data.step import Step
 from rlcore.replay import saving
+from rlcore.replay.hindsight import Hindsight, Relabeller
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
 from rlcore.replay.settings import TRANSITION, BufferLayout, BufferSettings
 
@@ -42,6 +44,7 @@ class ReplayBuffer:
         frame_stack: How many frames the first axis of an observation has, so that each is stored
             once; or that number for each stacked key of a Dict.
         fields: Extra values for each step, by name.
+        hindsight: Relabel samples with goals that were achieved later in their episode.
         backing: A folder in which an unnamed file holds the buffer, which may then exceed memory.
     """
 
@@ -59,6 +62,7 @@ class ReplayBuffer:
         frame_stack: int | Mapping[str, int] = 1,
         fields: Mapping[str, Field] | None = None,
         rate_limit: RateLimit | None = None,
+        hindsight: Hindsight | None = None,
         backing: PathLike | None = None,
         seed: int | None = None,
     ) -> None:
@@ -66,6 +70,7 @@ class ReplayBuffer:
             capacity, spec, n_step, gamma, sampler, sequences, frame_stack, fields or {}, rate_limit
         )
         folder = None if backing is None else Path(backing).expanduser()
+        self._set_hindsight(hindsight, settings)
         self._allocate(settings, folder, seeding.derive(seed, "replay"))
 
     def add(
@@ -170,7 +175,9 @@ class ReplayBuffer:
         if out is not None and not isinstance(out, Sample):
             raise TypeError(f"out is {out!r}, expected an earlier sample")
         arrays = None if out is None else list(leaves(vars(out)))
-        return self._as_sample(self.binding.sample(count, newest, exponent, arrays), count)
+        share = self._relabeller.share if self._relabeller else 0
+        fields = self.binding.sample(count, newest, exponent, arrays, share)
+        return self._as_sample(self._relabelled(fields) if share else fields, count)
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities, such as |TD error|, of sampled rows that are still stored."""
@@ -184,9 +191,12 @@ class ReplayBuffer:
         count = checks.integer("batch_size", batch_size)
         keys = self._core.keys()
         shuffling = self._core.draw() if seed is None else seeding.derive(seed, "epoch")
-        np.random.default_rng(shuffling).shuffle(keys)
+        rng = np.random.default_rng(shuffling)
+        rng.shuffle(keys)
         for start in range(0, len(keys), count):
-            fields, found = self.binding.read(keys[start : start + count])
+            share, goals = self._relabeller.share if self._relabeller else 0, rng.integers(2**63)
+            fields, found = self.binding.read(keys[start : start + count], share, int(goals))
+            fields = self._relabelled(fields) if share else fields
             if found:
                 yield self._as_sample(take(fields, slice(found)), found)
 
@@ -208,17 +218,33 @@ class ReplayBuffer:
     def clear(self) -> None:
         """Drop everything. Keys from before count as overwritten, and schedules start again."""
         self._core.clear()
+        self._set_hindsight(self.hindsight, self.settings)
 
     def save(self, path: PathLike) -> None:
         """Write the buffer to one file, which replaces `path` only once it is complete."""
-        saving.save(self.settings, self._core, path)
+        saving.save(self.settings, self._core, self._relabeller, path)
 
     @classmethod
-    def load(cls, path: PathLike, *, backing: PathLike | None = None) -> Self:
-        """The buffer as it was saved: it goes on to give the same samples."""
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        backing: PathLike | None = None,
+        hindsight: Hindsight | Literal[False] | None = None,
+    ) -> Self:
+        """The buffer as it was saved: it goes on to give the same samples.
+
+        A file holds no functions, so one saved with `hindsight` needs that again, or False.
+        """
         with saving.opened(path) as saved:
-            buffer = cls(**vars(saved.settings), backing=backing)
-            saved.restore(buffer._core)
+            if saved.hindsight is not None and hindsight is None:
+                raise ValueError(
+                    f"{path} was saved with hindsight, whose functions no file holds; "
+                    "pass hindsight=Hindsight(...) again, or hindsight=False for the real steps"
+                )
+            given: dict[str, Any] = {"hindsight": hindsight} if hindsight else {}
+            buffer = cls(**vars(saved.settings), **given, backing=backing)
+            saved.restore(buffer._core, buffer._relabeller)
         return buffer
 
     def __len__(self) -> int:
@@ -272,10 +298,13 @@ class ReplayBuffer:
         reduction.register(cls, _share)
 
     @classmethod
-    def from_descriptor(cls, settings: BufferSettings, descriptor: int) -> Self:
+    def from_descriptor(
+        cls, settings: BufferSettings, descriptor: int, hindsight: Hindsight | None = None
+    ) -> Self:
         """The buffer in another process's shared memory. It takes over the descriptor."""
         buffer: Self = cls.__new__(cls)
         try:
+            buffer._set_hindsight(hindsight, settings)
             buffer._attach(BufferLayout(settings), _core.Memory.EXISTING, descriptor, 0)
         finally:
             os.close(descriptor)
@@ -284,12 +313,13 @@ class ReplayBuffer:
     def viewed_as(self, spec: Spec) -> Self:
         """This buffer's memory under another spec, whose rows have the same bytes."""
         settings = dataclasses.replace(self.settings, spec=spec)
-        return self.from_descriptor(settings, os.dup(self._core.descriptor))
+        return self.from_descriptor(settings, os.dup(self._core.descriptor), self.hindsight)
 
     def empty_like(self, spec: Spec) -> Self:
         """A new buffer for another spec, with this one's settings, backing and seed."""
         buffer: Self = type(self).__new__(type(self))
         settings = dataclasses.replace(self.settings, spec=spec)
+        buffer._set_hindsight(self.hindsight, settings)
         buffer._allocate(settings, self._backing, self._core.counts().seed)
         return buffer
 
@@ -301,7 +331,16 @@ class ReplayBuffer:
                     f"{path} holds a buffer with other settings than this one; "
                     "a run resumes with the settings and the demonstrations that it began with"
                 )
-            saved.restore(self._core)
+            saved.restore(self._core, self._relabeller)
+
+    def _set_hindsight(self, hindsight: Hindsight | None, settings: BufferSettings) -> None:
+        self.hindsight = hindsight
+        self._relabeller = None if hindsight is None else Relabeller(hindsight, settings)
+
+    def _relabelled(self, fields: dict[str, Nest]) -> dict[str, Nest]:
+        assert self._relabeller is not None
+        self._relabeller.apply(fields, self.binding, self._core.counts().added)
+        return fields
 
     def _allocate(self, settings: BufferSettings, backing: Path | None, seed: int) -> None:
         layout, what = BufferLayout(settings), f"a buffer of capacity {settings.capacity:,}"
@@ -362,11 +401,14 @@ def _as_one_row(leaf: Any) -> Any:
 
 
 def _share(buffer: ReplayBuffer) -> tuple[Any, ...]:
-    return _join, (type(buffer), buffer.settings, reduction.DupFd(buffer.descriptor))
+    hindsight = cloudpickle.dumps(buffer.hindsight)
+    return _join, (type(buffer), buffer.settings, reduction.DupFd(buffer.descriptor), hindsight)
 
 
-def _join(kind: type[ReplayBuffer], settings: BufferSettings, handle: Any) -> ReplayBuffer:
-    return kind.from_descriptor(settings, handle.detach())
+def _join(
+    kind: type[ReplayBuffer], settings: BufferSettings, handle: Any, hindsight: bytes
+) -> ReplayBuffer:
+    return kind.from_descriptor(settings, handle.detach(), cloudpickle.loads(hindsight))
 
 
 reduction.register(ReplayBuffer, _share)

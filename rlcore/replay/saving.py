@@ -16,6 +16,7 @@ from rlcore import _core
 from rlcore.base import files
 from rlcore.data import as_json
 from rlcore.errors import Error
+from rlcore.replay.hindsight import Relabeller
 from rlcore.replay.options import Field, Prioritized, RateLimit, Sequences
 from rlcore.replay.settings import BufferLayout, BufferSettings
 
@@ -29,7 +30,12 @@ _LARGEST_HEADER = 2**28
 _CHUNK = 2**22
 
 
-def save(settings: BufferSettings, core: _core.Buffer, path: files.PathLike) -> None:
+def save(
+    settings: BufferSettings,
+    core: _core.Buffer,
+    relabeller: Relabeller | None,
+    path: files.PathLike,
+) -> None:
     def write(counters: dict[str, float], sections: list[memoryview]) -> None:
         content = {
             "version": VERSION,
@@ -37,6 +43,8 @@ def save(settings: BufferSettings, core: _core.Buffer, path: files.PathLike) -> 
             "counters": counters,
             "sections": [len(section) for section in sections],
         }
+        if relabeller:
+            content["hindsight"] = relabeller.state_dict()
         header = json.dumps(content, allow_nan=False).encode()
         file.write(_PREFIX.pack(_MAGIC, len(header), zlib.crc32(header)) + header)
         # Summing, copying and the disk's own work all go on at once.
@@ -72,9 +80,10 @@ class Saved:
             if size != expected:
                 raise ValueError(f"it has {size:,} bytes, expected {expected:,}")
             self.settings = _settings(self._content["settings"])
+            self.hindsight: dict[str, Any] | None = self._content.get("hindsight")
             BufferLayout(self.settings).shape.bytes_needed  # noqa: B018
 
-    def restore(self, core: _core.Buffer) -> None:
+    def restore(self, core: _core.Buffer, relabeller: Relabeller | None) -> None:
         """Fill a buffer that has these settings."""
 
         def read(sections: list[memoryview]) -> None:
@@ -88,6 +97,8 @@ class Saved:
                 raise ValueError("its data fails its checksum")
 
         with files.reading(self._path):
+            if relabeller:
+                relabeller.load_state_dict(self.hindsight or {})
             core.restore(self._content["counters"], read)
 
 

@@ -173,6 +173,7 @@ void bind_replay(py::module_& module) {
       .def("read", &BufferBinding::read)
       .def("read_chain", &BufferBinding::read_chain)
       .def("read_steps", &BufferBinding::read_steps)
+      .def("read_newest", &BufferBinding::read_newest)
       .def("update_priorities", &BufferBinding::update_priorities);
 }
 

@@ -274,17 +274,52 @@ SampleRows BufferBinding::allocate(Output& output) const {
   return rows;
 }
 
-py::dict BufferBinding::sample(size_t count, size_t recent, double beta, py::handle out) {
+SampleRows BufferBinding::allocate_steps(Output& output, bool with_obs) const {
+  SampleRows rows{};
+  if (with_obs) rows.obs = output.nest("obs", obs_);
+  rows.action = output.nest("action", action_);
+  rows.reward = output.array<float>("reward", replay_leaves().real);
+  rows.terminated = output.array<bool>("terminated", replay_leaves().flag);
+  rows.next_obs = output.nest("next_obs", obs_);
+  rows.fields = output.nest(nullptr, fields_);
+  return rows;
+}
+
+template <class Fill>
+void BufferBinding::with_futures(py::dict& arrays, size_t count, double share, uint64_t seed,
+                                 Fill fill) const {
+  if (share == 0) return fill(nullptr);
+  if (buffer_.shape().sequences) throw py::value_error("sequences cannot be relabelled");
+  Output chosen(*this, count), steps(*this, count * buffer_.shape().n_step);
+  Futures futures{.share = share,
+                  .seed = seed,
+                  .row = chosen.array<int64_t>("row", replay_leaves().keys),
+                  .goal = chosen.nest("goal", obs_),
+                  .length = chosen.array<int64_t>("length", replay_leaves().keys),
+                  .steps = allocate_steps(steps, false)};
+  fill(&futures);
+  chosen.arrays["steps"] = steps.arrays;
+  chosen.arrays["count"] = futures.count;
+  arrays["futures"] = chosen.arrays;
+}
+
+py::dict BufferBinding::sample(size_t count, size_t recent, double beta, py::handle out,
+                               double share) {
   Output output(*this, count, out);
-  buffer_.sample(count, recent, beta, allocate(output));
+  with_futures(output.arrays, count, share, 0, [&](Futures* futures) {
+    buffer_.sample(count, recent, beta, allocate(output), futures);
+  });
   return output.arrays;
 }
 
-std::pair<py::dict, size_t> BufferBinding::read(py::handle keys) {
+std::pair<py::dict, size_t> BufferBinding::read(py::handle keys, double share, uint64_t seed) {
   const size_t count = py::len(keys);
   const py::object array = replay_leaves().keys.checked(keys, static_cast<int64_t>(count));
   Output output(*this, count);
-  const size_t found = buffer_.read({values<Serial>(array), count}, allocate(output));
+  size_t found = 0;
+  with_futures(output.arrays, count, share, seed, [&](Futures* futures) {
+    found = buffer_.read({values<Serial>(array), count}, allocate(output), futures);
+  });
   return {output.arrays, found};
 }
 
@@ -306,15 +341,15 @@ py::dict BufferBinding::read_steps(py::handle steps) {
   const size_t count = py::len(steps);
   const py::object array = replay_leaves().keys.checked(steps, static_cast<int64_t>(count));
   Output output(*this, count);
-  SampleRows rows{};
-  rows.obs = output.nest("obs", obs_);
-  rows.action = output.nest("action", action_);
-  rows.reward = output.array<float>("reward", replay_leaves().real);
-  rows.terminated = output.array<bool>("terminated", replay_leaves().flag);
-  rows.next_obs = output.nest("next_obs", obs_);
-  rows.fields = output.nest(nullptr, fields_);
-  buffer_.read_steps({values<Serial>(array), count}, rows);
+  buffer_.read_steps({values<Serial>(array), count}, allocate_steps(output, true));
   return output.arrays;
+}
+
+std::pair<py::dict, size_t> BufferBinding::read_newest(size_t count) {
+  if (buffer_.shape().sequences) throw py::value_error("sequences are not single steps");
+  Output output(*this, count);
+  const size_t found = buffer_.read_newest(count, allocate_steps(output, true));
+  return {output.arrays, found};
 }
 
 void BufferBinding::update_priorities(py::handle keys, py::handle priorities) {

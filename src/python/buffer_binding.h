@@ -31,13 +31,15 @@ class BufferBinding {
                      size_t count) const;
 
   // `out` is None, or the arrays of an earlier sample in order, to be written over.
-  py::dict sample(size_t count, size_t recent, double beta, py::handle out);
+  // With a `share` above 0 the arrays include "futures", a dict of what Futures holds.
+  py::dict sample(size_t count, size_t recent, double beta, py::handle out, double share);
   // The arrays, and how many of their rows were filled.
-  std::pair<py::dict, size_t> read(py::handle keys);
+  std::pair<py::dict, size_t> read(py::handle keys, double share, uint64_t seed);
   // None if the chain has been overwritten.
   py::object read_chain(Serial start, size_t steps);
   // `steps` are some of Buffer::steps.
   py::dict read_steps(py::handle steps);
+  std::pair<py::dict, size_t> read_newest(size_t count);
   void update_priorities(py::handle keys, py::handle priorities);
 
  private:
@@ -47,6 +49,10 @@ class BufferBinding {
   CheckedRows check(const py::tuple& steps, const py::dict& rows, const py::dict& constants,
                     py::handle state, py::handle priorities, size_t count) const;
   SampleRows allocate(Output& output) const;
+  SampleRows allocate_steps(Output& output, bool with_obs) const;
+  // Calls fill(Futures*), with null if `share` is 0, and adds what it read to `arrays`.
+  template <class Fill>
+  void with_futures(py::dict& arrays, size_t count, double share, uint64_t seed, Fill fill) const;
 
   Buffer& buffer_;
   Layout obs_, next_obs_, action_, fields_, state_;

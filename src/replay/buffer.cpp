@@ -89,7 +89,7 @@ std::vector<Serial> Buffer::keys() {
   return keys;
 }
 
-size_t Buffer::read(std::span<const Serial> keys, const SampleRows& to) {
+size_t Buffer::read(std::span<const Serial> keys, const SampleRows& to, Futures* futures) {
   Released released;
   Store::Lock lock(store_);
   std::vector<Slot> slots;
@@ -98,6 +98,7 @@ size_t Buffer::read(std::span<const Serial> keys, const SampleRows& to) {
   }
   std::fill_n(to.weight, slots.size(), 1.0f);
   gather(store_, slots, to);
+  if (futures) read_futures(slots, futures->seed, *futures);
   return slots.size();
 }
 

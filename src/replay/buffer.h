@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "replay/chain_index.h"
 #include "replay/store.h"
 
 namespace rlcore {
@@ -29,6 +30,17 @@ struct SampleRows {
   bool* terminated;
   Serial* key;
   int64_t *length, *burn_in, *next_index;  // sequences only
+};
+
+// What hindsight needs to relabel some of a batch of single steps. The k-th of those is `row[k]`.
+struct Futures {
+  double share;   // each row's chance of being one
+  uint64_t seed;  // chooses the rows and their goals, unless `sample` does
+  int64_t* row;
+  Columns goal;      // the newest frame of any later observation of the row's episode
+  int64_t* length;   // of the row's window
+  SampleRows steps;  // n_step rows for each, as gather_window fills them
+  size_t count = 0;
 };
 
 // An episode, or what is stored of one.
@@ -69,7 +81,8 @@ class Buffer {
 
   // Draws with replacement, from the newest `recent` items if that is not 0. A negative beta stands
   // for the scheduled one.
-  void sample(size_t count, size_t recent, double beta, const SampleRows& to);
+  void sample(size_t count, size_t recent, double beta, const SampleRows& to,
+              Futures* futures = nullptr);
   // Skips and counts keys whose slots have been reused. The last of a repeated key wins.
   void update_priorities(std::span<const Serial> keys, std::span<const double> priorities);
 
@@ -78,7 +91,7 @@ class Buffer {
   // Every item's key, oldest first.
   std::vector<Serial> keys();
   // Reads those of these items that are still stored, with weight 1, and returns how many.
-  size_t read(std::span<const Serial> keys, const SampleRows& to);
+  size_t read(std::span<const Serial> keys, const SampleRows& to, Futures* futures = nullptr);
   // O(capacity).
   std::vector<Chain> chains();
   // Reads a chain's steps and one more observation, with rewards as they were added, and its last
@@ -90,6 +103,8 @@ class Buffer {
   static constexpr Serial kEndOfChain = -1;
   // Reads those steps a row each, as they were added. Throws if one has been overwritten since.
   void read_steps(std::span<const Serial> steps, const SampleRows& to);
+  // Reads likewise up to `count` of the single steps that were added last, and returns how many.
+  size_t read_newest(size_t count, const SampleRows& to);
 
  private:
   enum class Turn { kToAdd, kToSample };
@@ -97,8 +112,10 @@ class Buffer {
   void wait_for(Turn turn, std::optional<Store::Lock>& lock);
   // The caller holds the lock.
   std::vector<Chain> find_chains();
+  void read_futures(std::span<const Slot> items, uint64_t seed, Futures& to);
 
   Store store_;
+  ChainIndex index_;  // empty unless there is hindsight
 };
 
 }  // namespace rlcore

@@ -18,6 +18,15 @@ void read_obs(const Store& store, Slot slot, Columns to, size_t row) {
   }
 }
 
+// Reads all of one step but its obs. `next_stack` is the oldest frame of its successor.
+void read_outcome(const Store& store, Slot step, Slot next_stack, const SampleRows& to,
+                  size_t row) {
+  read_obs(store, next_stack, to.next_obs, row);
+  store.ring.read_step(step, to.action, to.fields, row);
+  to.reward[row] = store.ring[step].reward;
+  to.terminated[row] = store.ring[step].flags & Record::kTerminated;
+}
+
 // All windows advance together, one link at a time, so that their cache misses overlap.
 void gather_steps(const Store& store, std::span<const Slot> items, const SampleRows& to) {
   struct Window {
@@ -48,7 +57,7 @@ void gather_steps(const Store& store, std::span<const Slot> items, const SampleR
   bool growing = false;
   for (size_t row = 0; row < items.size(); ++row) {
     if (row + kLookAhead < items.size()) ring.prefetch(items[row + kLookAhead]);
-    const Slot slot = items[row], stack = stacked ? ring.lineage(slot).origin : slot;
+    const Slot slot = items[row], stack = oldest_frame(store, slot);
     windows[row] = {slot, stack, slot, true, 0, 1};
     growing |= extend(windows[row], row);
     read_obs(store, stack, to.obs, row);
@@ -174,12 +183,25 @@ void gather_chain(const Store& store, std::span<const Slot> chain, const SampleR
 
 void gather_step(const Store& store, std::span<const Slot> chain, const SampleRows& to,
                  size_t row) {
-  const Slot step = chain[store.shape.frames - 1];
   read_obs(store, chain[0], to.obs, row);
-  read_obs(store, chain[1], to.next_obs, row);
-  store.ring.read_step(step, to.action, to.fields, row);
-  to.reward[row] = store.ring[step].reward;
-  to.terminated[row] = store.ring[step].flags & Record::kTerminated;
+  read_outcome(store, chain[store.shape.frames - 1], chain[1], to, row);
+}
+
+size_t gather_window(const Store& store, Slot item, const SampleRows& to, size_t window) {
+  const Ring& ring = store.ring;
+  const size_t width = store.shape.n_step;
+  Slot step = item, next_stack = ring[oldest_frame(store, item)].next;
+  size_t length = 1;
+  for (size_t at = 0; at < width; ++at) {
+    // A chain ends with its episode, in a slot that is no transition.
+    if (at > 0 && (ring[ring[step].next].flags & Record::kTransition)) {
+      step = ring[step].next;
+      next_stack = ring[next_stack].next;
+      ++length;
+    }
+    read_outcome(store, step, next_stack, to, window * width + at);
+  }
+  return length;
 }
 
 }  // namespace rlcore

@@ -39,6 +39,7 @@ void Store::prepare(const Counters& saved) {
 }
 
 void Store::wipe(const Counters& earlier) {
+  ++header_.wipes;
   const size_t used = std::min<size_t>(counters().end, ring.slots());
   for (std::span<std::byte> section : sections()) std::ranges::fill(section, std::byte{0});
   counters() = earlier;

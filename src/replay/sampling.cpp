@@ -69,7 +69,8 @@ uint64_t Buffer::draw() {
   return next_bits(store_.counters());
 }
 
-void Buffer::sample(size_t count, size_t recent, double beta, const SampleRows& to) {
+void Buffer::sample(size_t count, size_t recent, double beta, const SampleRows& to,
+                    Futures* futures) {
   std::vector<Slot> slots(count);
   Released released;
   std::optional<Store::Lock> lock;
@@ -91,6 +92,7 @@ void Buffer::sample(size_t count, size_t recent, double beta, const SampleRows& 
   }
   counters.sampled += count * shape().length;
   gather(store_, slots, to);
+  if (futures) read_futures(slots, next_bits(counters), *futures);
 }
 
 void Buffer::update_priorities(std::span<const Serial> keys, std::span<const double> priorities) {

@@ -65,6 +65,8 @@ class Store {
   std::span<Stream> streams() const {
     return {reinterpret_cast<Stream*>(&header_ + 1), shape.streams};
   }
+  // Serials from before a wipe may name other contents after it.
+  uint64_t wipes() const { return header_.wipes; }
   size_t items() const { return header_.items; }
   // The steps that count against the capacity.
   size_t size() const { return shape.sequences ? header_.transitions : header_.items; }
@@ -119,6 +121,7 @@ class Store {
     size_t recent_items;
     size_t committed;  // bytes of the mapping that have been backed ahead of the writers
     uint32_t next_free_state;
+    uint64_t wipes;
   };
 
   static size_t ring_offset(const BufferShape& shape);

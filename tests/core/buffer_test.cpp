@@ -90,6 +90,30 @@ void sample_and_check(Buffer& buffer, size_t recent) {
     buffer.update_priorities(key, std::vector<double>(kRows, static_cast<double>(key[0] % 7)));
 }
 
+// The two streams' serials lie far apart, and rise by one at each step.
+void relabel_and_check(Buffer& buffer) {
+  constexpr size_t kRows = 7;
+  const size_t frames = buffer.shape().frames;
+  std::vector<int64_t> obs(kRows * frames), next(obs), goal(obs), action(kRows), key(kRows),
+      row(kRows), length(kRows);
+  std::vector<float> numbers(kRows);
+  bool terminated[kRows];
+  const Column columns[] = {column(obs.data(), 8 * frames), column(action.data(), 8),
+                            column(next.data(), 8 * frames), column(goal.data(), 8 * frames)};
+  SampleRows to{};
+  to.obs = {&columns[0], 1}, to.action = {&columns[1], 1}, to.next_obs = {&columns[2], 1};
+  to.reward = to.discount = to.weight = numbers.data();
+  to.terminated = terminated, to.key = key.data();
+  Futures futures{1, 0, row.data(), {&columns[3], 1}, length.data(), to};
+  buffer.sample(kRows, 0, -1, to, &futures);
+  CHECK(futures.count == kRows);
+  for (size_t k = 0; k < kRows; ++k) {
+    const int64_t ahead = goal[(k + 1) * frames - 1] - action[k];
+    CHECK(ahead > 0 && ahead <= static_cast<int64_t>(buffer.shape().capacity));
+  }
+  CHECK(buffer.read_newest(kRows, to) == std::min(kRows, buffer.counts().items));
+}
+
 }  // namespace
 
 TEST(every_layout_wraps_without_a_wrong_byte) {
@@ -104,6 +128,8 @@ TEST(every_layout_wraps_without_a_wrong_byte) {
           const int64_t stream = below(random_bits(0, draws++), 5) == 0;
           add(buffer, stream, ++serials[stream], below(random_bits(0, draws++), 9) == 0);
           if (buffer.counts().items > 0) sample_and_check(buffer, step % 3);
+          if (length == 1 && step % 100 < 70 && buffer.counts().items > 0)
+            relabel_and_check(buffer);
           if (step % 500 == 250) buffer.clear();
           buffer.with_store([](Store& store) { store.accept(); });
         }
