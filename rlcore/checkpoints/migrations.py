@@ -22,6 +22,9 @@ def migrated(path: files.PathLike, kind: str, version: int, content: Content) ->
 def _config_1(content: Content) -> Content:
     if content["learner"] == "sac":
         content["config"]["priority_exponent"] = content["config"].pop("alpha")
+    if "hold_ratio" in content["config"]:
+        # A replay learner's, which had neither by default.
+        content["config"] = {"hindsight": 0, "demo_ratio": 0.0} | content["config"]
     return content
 
 

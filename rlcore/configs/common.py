@@ -115,6 +115,11 @@ class OffPolicyConfig(Config):
     """Frames that the env stacks on the first axis of an observation. Replay stores each once."""
     hold_ratio: bool = True
     """Limit the rate of actors, so that the replay ratio keeps to steps_per_update."""
+    hindsight: Count | None = 0
+    """Rows relabelled with an achieved goal for each real one; 0 turns hindsight replay off.
+    None is 4 on a goal env whose compute_reward gives its real rewards, and else 0."""
+    demo_ratio: Fraction | None = None
+    """Chance that each row of a batch is a demonstration; by default 0.25 if there are any."""
 
     @property
     def prioritization(self) -> float:

@@ -58,6 +58,7 @@ class TwinCriticConfig(CriticSettings, OffPolicyConfig):
     steps_per_update: float = 1.0
     capacity: int = 1_000_000
     n_step: int = 1
+    hindsight: int | None = None
     tau: Fraction = 0.005
     """Share of the way that the target networks move in each Polyak update."""
 

@@ -33,6 +33,7 @@ class QConfig(ReplayConfig):
 class DQNConfig(QConfig):
     """DQN: double, dueling, n-step and prioritized, for discrete actions."""
 
+    hindsight: int | None = None
     double: bool = True
     """Choose the next action with the online network, and value it with the target."""
     hold: Annotated[float, within(1)] = 1.0
@@ -87,7 +88,7 @@ class R2D2Config(QConfig):
 class R2D3Config(R2D2Config):
     """R2D3: R2D2 that also learns from an expert's steps, given as --demos."""
 
-    demo_ratio: Fraction = 0.25
+    demo_ratio: float | None = 0.25
     """Chance that each sequence of a batch is a demonstration."""
     n_step_weight: NonNegative = 1.0
     """Weight of the squared n-step error in the loss."""
