@@ -26,7 +26,7 @@ class Options(EnvFlags):
     data: Path | None = None
     """Train offline on this .npz, HDF5 or replay file, or Minari folder; the env evaluates."""
     demos: Path | None = None
-    """An expert's steps for r2d3, in any form that --data takes."""
+    """Steps to mix into a replay learner's batches, in any form that --data takes."""
     actors: int | None = None
     """Processes that collect, each from num_envs envs, while this one learns."""
     ray: str | None = None

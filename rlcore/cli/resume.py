@@ -5,7 +5,7 @@ import dataclasses
 from rlcore.cli import launch
 from rlcore.cli.common import parse
 from rlcore.cli.saved_run import SavedRun, stock_record
-from rlcore.training.record import RunRecord
+from rlcore.training.record import DEMOS, RunRecord
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -19,9 +19,10 @@ class Arguments(launch.Options, SavedRun):
         missing = super().missing(record)
         if record.eval_env and not (record.eval_env.registered_id or self.eval_env):
             missing[f"its eval_env ({record.eval_env.name})"] = "--eval-env ENV"
+        mixes = DEMOS in record.inputs or record.config.get("demo_ratio")
         if record.offline and self.data is None:
             missing["its dataset"] = "--data FILE"
-        elif not record.offline and record.config.get("demo_ratio") and self.demos is None:
+        elif not record.offline and mixes and self.demos is None:
             missing["its demonstrations"] = "--demos FILE"
         return missing
 

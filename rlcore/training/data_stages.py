@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import logging
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +26,9 @@ from rlcore.learners import Learner
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import EpsilonGreedyPolicy
 from rlcore.replay import Field, Mix, RateLimit, ReplayBuffer
+from rlcore.training.hindsight import GoalEnv
+
+_log = logging.getLogger("rlcore")
 
 Demos = PathLike | ReplayBuffer | None
 
@@ -34,7 +39,12 @@ _CHUNKS_AHEAD = 2
 
 
 def online(
-    stack: contextlib.ExitStack, agent: Learner, envs: Pool, shown: ReplayBuffer | None, seed: int
+    stack: contextlib.ExitStack,
+    agent: Learner,
+    envs: Pool,
+    shown: ReplayBuffer | None,
+    seed: int,
+    goals: GoalEnv | None,
 ) -> list[loop.Stage]:
     config = agent.config
     # A GPU works on one half's observations while the workers step the other half.
@@ -47,7 +57,7 @@ def online(
             loop.Learn(agent),
         ]
 
-    buffer = ReplayBuffer(config.capacity, envs.spec, **_settings(agent, envs), seed=seed)
+    buffer = ReplayBuffer(config.capacity, envs.spec, **_settings(agent, envs, goals), seed=seed)
     collector = stack.enter_context(
         Collector(agent.policy, envs, buffer, overlap=overlap, seed=seed)
     )
@@ -58,6 +68,7 @@ def online(
         loop.WarmUp(collector, steps=config.warm_up, random=random, tags=tags),
         *_after_warm_up(agent, buffer),
         loop.Collect(collector, config.horizon * config.num_envs),
+        *([goals] if goals else []),
         loop.Learn(
             agent, _mixed(agent, buffer, shown, seed), steps_per_update=config.steps_per_update
         ),
@@ -72,13 +83,14 @@ def from_actors(
     net: EncoderFactory | None,
     actors: int,
     ray: str | None,
+    goals: GoalEnv | None,
 ) -> list[loop.Stage]:
     config = agent.config
     if "replay" not in agent.learns_from():
         gather = Gather(agent, ActorConfig.of(agent, envs, net, actors), None, seed, ray)
         return [_unchanging(envs), *_before_acting(agent, shown), gather, loop.Learn(agent)]
 
-    settings, round_steps = _settings(agent, envs), actors * config.horizon * envs.num_envs
+    settings, round_steps = _settings(agent, envs, goals), actors * config.horizon * envs.num_envs
     settings["fields"][VERSION_FIELD] = Field((), np.int64, -1)
     if config.hold_ratio and ray is None:
         sequences, own_share = settings.get("sequences"), 1 - getattr(config, "demo_ratio", 0)
@@ -97,6 +109,7 @@ def from_actors(
         _unchanging(envs),
         *_before_acting(agent, shown),
         Gather(agent, job, buffer, seed, ray),
+        *([goals] if goals else []),
         *_after_warm_up(agent, buffer),
         loop.Learn(
             agent, _mixed(agent, buffer, shown, seed), **pace, most=None if config.hold_ratio else 1
@@ -131,7 +144,7 @@ def _side_by_side(actions: Nest) -> torch.Tensor:
 
 def dataset_settings(agent: Learner, envs: Pool) -> dict[str, Any]:
     """A buffer's keywords for recorded steps, which have no states and count as an expert's."""
-    settings = _settings(agent, envs)
+    settings = _settings(agent, envs, None)
     if sequences := settings.get("sequences"):
         settings["sequences"] = dataclasses.replace(sequences, state=None)
     if "is_expert" in settings["fields"]:
@@ -151,8 +164,9 @@ def _unchanging(envs: Pool) -> loop.Stage:
     return check
 
 
-def _settings(agent: Learner, envs: Pool) -> dict[str, Any]:
-    return agent.replay_settings(info_masks=masks.KEY in envs.info_spaces)
+def _settings(agent: Learner, envs: Pool, goals: GoalEnv | None) -> dict[str, Any]:
+    settings = agent.replay_settings(info_masks=masks.KEY in envs.info_spaces)
+    return settings | ({"hindsight": goals.hindsight} if goals else {})
 
 
 def _warm_up_tags(buffer: ReplayBuffer) -> dict[str, Any]:
@@ -161,7 +175,7 @@ def _warm_up_tags(buffer: ReplayBuffer) -> dict[str, Any]:
 
 def _before_acting(agent: Learner, demos: ReplayBuffer | None) -> list[loop.Stage]:
     config, policy, stages = agent.config, agent.policy, list[loop.Stage]()
-    if demos is not None:
+    if demos is not None and "demonstrations" in agent.learns_from():
         stages.append(loop.Pretrain(agent, demos, getattr(config, "pretrain_updates", 0)))
     if hasattr(config, "epsilon_steps") and isinstance(policy, EpsilonGreedyPolicy):
         ends = config.epsilon_start, config.epsilon_end
@@ -170,14 +184,14 @@ def _before_acting(agent: Learner, demos: ReplayBuffer | None) -> list[loop.Stag
 
 
 def _after_warm_up(agent: Learner, buffer: ReplayBuffer) -> list[loop.Stage]:
-    """One that has no demonstrations does its pretraining on the warm-up's steps."""
+    """A learner that is not built on demonstrations does its pretraining on the warm-up's steps."""
     if hasattr(agent.config, "pretrain_updates") and "demonstrations" not in agent.learns_from():
         return [loop.Pretrain(agent, buffer, agent.config.pretrain_updates)]
     return []
 
 
 def demonstrations(
-    agent: Learner, envs: Pool | None, demos: Demos, seed: int
+    agent: Learner, envs: Pool | None, demos: Demos, seed: int, goals: GoalEnv | None
 ) -> ReplayBuffer | None:
     """`demos` in a buffer of the run's own. `envs` is None for a run on a dataset."""
     config = agent.config
@@ -185,17 +199,29 @@ def demonstrations(
         if demos is not None:
             raise ValueError("demos is given, but a run on a dataset has nothing to mix them with")
         return None
-    if "demonstrations" not in agent.learns_from():
+    name, built_on_them = type(agent).__name__, "demonstrations" in agent.learns_from()
+    if not (built_on_them or ("replay" in agent.learns_from() and hasattr(config, "demo_ratio"))):
         if demos is not None:
-            raise ValueError(f"demos is given, but {type(agent).__name__} takes none; R2D3 does")
-        return None
-    if demos is None:
-        if config.demo_ratio or getattr(config, "pretrain_updates", 0):
             raise ValueError(
-                f"{type(agent).__name__} needs an expert's steps; pass them as demos= or --demos"
+                f"demos is given, but {name} has no replay to mix them into; "
+                "DQN, SAC, TD3, TD3VAE, R2D2 and R2D3 do"
             )
         return None
+    if demos is None:
+        if config.demo_ratio or (built_on_them and getattr(config, "pretrain_updates", 0)):
+            raise ValueError(
+                f"{name} needs an expert's steps at a demo_ratio of {config.demo_ratio}; "
+                "pass them as demos= or --demos"
+            )
+        return None
+    if not isinstance(demos, ReplayBuffer | str | os.PathLike):
+        raise TypeError(
+            f"demos is a {type(demos).__name__}, expected a file's name or a ReplayBuffer, "
+            "which rlcore.datasets makes from arrays or episodes"
+        )
     settings = dataset_settings(agent, envs)
+    if goals:
+        settings["hindsight"] = dataclasses.replace(goals.hindsight, strict=True)
     settings["seed"] = seeding.derive(seed, "demonstrations")
     spec = Spec(envs.spec.observation_space, envs.spec.action_space)
     if not isinstance(demos, ReplayBuffer):
@@ -205,6 +231,15 @@ def demonstrations(
         buffer = datasets.from_episodes(episodes, spec, **settings)
     if not buffer.ready:
         raise ValueError("demos has no steps")
+    if goals:
+        try:
+            # Has their rewards checked now, before the run writes anything.
+            buffer.sample(1)
+        except ValueError as error:
+            if goals.hindsight.strict:
+                raise ValueError(f"in demos, {error}") from error
+            _log.warning("demos are not relabelled: %s", error.__cause__)
+            return demonstrations(agent, envs, demos, seed, None)
     return buffer
 
 

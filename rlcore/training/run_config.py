@@ -7,7 +7,7 @@ from typing import Any
 from rlcore.base import checks, seeding
 from rlcore.checkpoints.policies import learner_name
 from rlcore.compute import ranks
-from rlcore.configs import Config
+from rlcore.configs import Config, OffPolicyConfig
 from rlcore.learners import LEARNERS, Learner
 from rlcore.presets import preset
 from rlcore.replay import ReplayBuffer
@@ -19,6 +19,7 @@ _SEED_LIMIT = 2**31
 # These say how to run on this hardware or how to judge, not what is learned.
 _MAY_CHANGE_ON_RESUMING = ("capture", "bf16", "eval_max_length")
 _ONLY_ONLINE = {"alpha", "priority_exponent", "beta", "demo_ratio", "pretrain_updates"}
+_DEFAULT_DEMO_RATIO = 0.25
 
 
 def learner_class(learner: str | type[Learner]) -> type[Learner]:
@@ -56,6 +57,9 @@ class RunConfig:
         inherited: dict[str, Any],
     ) -> None:
         """`settings` override `inherited`, which `init` gives and which override the preset."""
+        # None leaves these to the run, whose record then has what it chose.
+        unset = {name for name in ("hindsight", "demo_ratio") if settings.get(name) is None}
+        settings = {name: value for name, value in settings.items() if name not in unset}
         self._kind, self._given, self._saved = kind, settings, saved
         online = not {"rollouts", "replay"}.isdisjoint(kind.learns_from())
         tuned = preset(learner_name(kind), env_name)
@@ -105,6 +109,14 @@ class RunConfig:
         elif self._given.get("num_envs", count) != count:
             raise ValueError(f"num_envs is {self.config.num_envs}, but env has {count}")
         self.config = dataclasses.replace(self.config, num_envs=count)
+
+    def settle_replay(self, goals: int, has_demos: bool) -> None:
+        """Fix a replay learner's `hindsight`, and any `demo_ratio` that was left open."""
+        if isinstance(config := self.config, OffPolicyConfig):
+            ratio = (
+                _DEFAULT_DEMO_RATIO * has_demos if config.demo_ratio is None else config.demo_ratio
+            )
+            self.config = dataclasses.replace(config, hindsight=goals, demo_ratio=ratio)
 
     def require_fit(self, data: ReplayBuffer) -> None:
         """Refuse the settings that training on this dataset would not honour."""

@@ -21,6 +21,10 @@ def title(agent: Learner, source: Pool | ReplayBuffer, record: RunRecord, settin
         facts.append(f"{actors} such actor{'s' * (actors > 1)}{' on Ray' * record.on_ray}")
     if record.ranks > 1:
         facts.append(f"{record.ranks} such ranks")
+    if goals := record.config.get("hindsight"):
+        facts.append(f"hindsight with {goals} goals a step")
+    if ratio := record.config.get("demo_ratio"):
+        facts.append(f"{100 * ratio:g}% demonstrations")
     carried = source.info_spaces if isinstance(source, Pool) else source.fields
     if agent.policy.mask_in_obs or masks.KEY in carried:
         facts.append("action masks")

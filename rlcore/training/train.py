@@ -29,6 +29,7 @@ from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 from rlcore.training import data_stages
+from rlcore.training.hindsight import goal_env
 from rlcore.training.pools import resolved
 from rlcore.training.record import RunRecord
 from rlcore.training.recording import KeepRecord, claim, describe_inputs
@@ -90,7 +91,7 @@ def train(
         env_kwargs, wrappers, info_keys, workers, native, step_timeout, restarts: As for `make`.
         net: Builds your own encoder, a module from observations to [B, F].
         init: A run, its folder or a policy, whose weights and network sizes the run starts with.
-        demos: For R2D3, an expert's steps: a buffer, or a file that `datasets.from_file` reads.
+        demos: Steps to mix into replay's batches: a buffer, or a file for `datasets.from_file`.
         actors: How many processes collect, each from `num_envs` envs, while this one learns.
         ray: The address of a Ray cluster on which to run the actors.
         callbacks: Stages to run after the stock ones.
@@ -138,13 +139,15 @@ def train(
             sources = Sources(stack, env, eval_env, make_options, count, saved, seed, masked, kind)
             if sources.envs:
                 chosen.adopt_num_envs(sources.envs.num_envs)
+            goals = goal_env(stack, sources.envs, chosen.config, bool(settings.get("hindsight")))
+            chosen.settle_replay(goals.hindsight.goals if goals else 0, demos is not None)
 
             agent = _build_learner(stack, kind, sources.spec, chosen, net, device)
             first_weights = start.apply(agent) if start else None
             ranks.copy_from_first(agent)
             if isinstance(source := sources.to_learn_from(agent), ReplayBuffer):
                 chosen.require_fit(source)
-            shown = data_stages.demonstrations(agent, sources.envs, demos, seed)
+            shown = data_stages.demonstrations(agent, sources.envs, demos, seed, goals)
 
             described = {role: EnvRecord.of(pool) for role, pool in sources.pools.items()}
             # Hashing a dataset can take long, and serves only a folder.
@@ -171,11 +174,11 @@ def train(
                 keep_best = not training.evaluates
                 stages = data_stages.offline(agent, source, seed, record.seed, keep_best)
             elif count := record.actors:
-                stages = data_stages.from_actors(agent, source, shown, seed, net, count, ray)
+                stages = data_stages.from_actors(agent, source, shown, seed, net, count, ray, goals)
                 if source is not env:
                     source.close()
             else:
-                stages = data_stages.online(collecting, agent, source, shown, seed)
+                stages = data_stages.online(collecting, agent, source, shown, seed, goals)
             training.run(stages, list(callbacks), collecting)
     except BaseException as error:
         if training is not None and training.ctx.steps:

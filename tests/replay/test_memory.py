@@ -63,7 +63,7 @@ def test_promises_add_up_until_a_buffer_is_freed(free):
 def test_what_is_touched_shared_or_on_disk_is_not_promised_again(free, tmp_path):
     free(50)
     full, on_disk, empty = fill(of_size(20)), of_size(60, backing=tmp_path), of_size(20)
-    _held = full, on_disk, empty._viewed_as(PAGES)
+    _held = full, on_disk, empty.viewed_as(PAGES)
     of_size(25)
     with pytest.raises(rlcore.Error, match="promised"):
         of_size(35)
