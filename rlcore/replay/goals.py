@@ -58,7 +58,7 @@ class BatchedFunction:
             raise MismatchError(
                 f"{self.name} raised {error!r} when given the two goals and an empty info"
             ) from error
-        if not np.isfinite(values).all():
+        if np.count_nonzero(np.isfinite(values)) < len(values):
             raise MismatchError(f"{self.name} gave {values[~np.isfinite(values)][0]}")
         return values
 

@@ -158,7 +158,7 @@ class Relabeller:
 
         reward = self._reward(achieved, goals)
         ends = self._succeeds(reward, achieved, goals)
-        if len(ended := np.flatnonzero(steps["terminated"][real])):
+        if len(ended := steps["terminated"][real].nonzero()[0]):
             # A failure ends the episode whatever the goal.
             ends[ended] |= ~self._succeeds(steps["reward"][ended], achieved[ended], old_goal[ended])
 
@@ -173,14 +173,18 @@ class Relabeller:
             for name in self._successors:
                 put(batch[name], rows, take(steps[name], last))
         batch["reward"][rows], batch["terminated"][rows] = reward, ends
-        batch["discount"][rows] = self._discounts[length] * ~ends
+        batch["discount"][rows] = np.where(ends, 0.0, self._discounts[length])
         shown = goal[:, None] if self._stacked else goal
         batch["obs"][DESIRED][rows] = batch["next_obs"][DESIRED][rows] = shown
 
     def _succeeds(self, reward: Array, achieved: Array, desired: Array) -> Array:
         """Whether each step ends its episode on account of this goal."""
-        ends = reward.astype(np.float32) >= self._least_success
-        return ends | (self._terminated(achieved, desired) != 0) if self._terminated else ends
+        ends = np.zeros(len(reward), bool)
+        if self._terminated:
+            ends = self._terminated(achieved, desired).astype(bool)
+        if self._least_success < math.inf:
+            ends |= reward.astype(np.float32) >= self._least_success
+        return ends
 
     def _newest(self, goals: Array) -> Array:
         return goals[:, -1] if self._stacked else goals
