@@ -31,6 +31,7 @@ SHORT = {
     "sac": SMALL | {"steps_per_update": 4},
     "td3": SMALL | {"steps_per_update": 4},
 }
+BITS, MAZE = "Flipping 15 bits, % solved", "PointMaze_UMaze-v3, % solved"
 
 
 def online(learner, env, **settings):
@@ -77,6 +78,18 @@ def heavier_pendulum(steps, from_expert):
         init = pendulum_expert(seed)[0] if from_expert else None
         options = {"env_kwargs": {"g": 14}, "steps": steps, "lr_steps": steps, "init": init}
         return online("sac", "Pendulum-v1", **options)(seed)
+
+    return row
+
+
+def successes(learner, env, failed, **settings):
+    """The share of episodes that reach their goal, which are those that pay more than `failed`."""
+
+    def row(seed):
+        run = rlcore.train(learner, env, seed=seed, quiet=True, workers=0, **settings)
+        with rlcore.make(env, 10, workers=0) as envs:
+            returns = rlcore.evaluate(run.policy, envs, 100, seed=1000 + seed).returns
+        return run, 100 * (returns > failed).mean()
 
     return row
 
@@ -141,6 +154,9 @@ ROWS = [
     ),
     ("R2D3", DOOR_KEY, 80, 3, door_key("r2d3")),
     ("R2D2", DOOR_KEY, "under 30", 3, door_key("r2d2")),
+    ("DQN, hindsight", BITS, 90, 3, successes("dqn", tasks.BitFlipping, -15)),
+    ("DQN", BITS, "under 10", 3, successes("dqn", tasks.BitFlipping, -15, hindsight=0)),
+    ("SAC, hindsight", MAZE, 90, 3, successes("sac", "gymnasium_robotics:PointMaze_UMaze-v3", 0)),
     ("PPO", "Orchard, in C++", "", 3, online("ppo", str(PAGE.parents[1] / "examples/orchard.cpp"))),
     *(
         (learner.upper(), f"Mimic, {space}", 0.95, 3, mimic(learner, space))
