@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rlcore import _core
 from rlcore.collect.layout import CollectorLayout
 from rlcore.compute.cpu.execution import Program
-from rlcore.compute.tracing import Ref, refs_in
+from rlcore.compute.tracing import Ref, map_refs, refs_in
 from rlcore.data import masks
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import leaf_spaces
@@ -30,10 +30,9 @@ def wire(
     count = len(arrays)
     arrays += [np.zeros(ref.shape, str(ref.storage.dtype)[6:]) for ref in outputs]
     places = iter(range(count, len(arrays)))
-    results = (*leaves(action), *extras.values())
-    if not (program.row_wise and all(isinstance(x, Ref) for x in results)):
+    if not (program.row_wise and all(isinstance(x, Ref) for x in extras.values())):
         return None
-    action_at = [next(places) for _ in leaves(action)]
+    action_at = [next(places) for _ in refs_in(action)]
     state_at = None if next_state is None else next(places)
     recorded = dict(zip(extras, places, strict=True))
 
@@ -41,7 +40,7 @@ def wire(
         return (array.dtype, array.shape) == (like.dtype, (layout.spec.num_envs, *like.shape))
 
     spaces = leaf_spaces(layout.spec.action_space)
-    if repr(map_leaves(lambda _: 0, action)) != repr(map_leaves(lambda _: 0, spaces)):
+    if repr(map_refs(lambda _: 0, action)) != repr(map_leaves(lambda _: 0, spaces)):
         return None
     if not all(map(fits, (arrays[at] for at in action_at), leaves(spaces))):
         return None
