@@ -34,7 +34,8 @@ def test_updates(kind, env, entrant, race):
             sampler.prioritize(sample, learner.update(sample).priorities)
         torch.cuda.synchronize()
 
-    race(f"{kind.__name__} on {torch.cuda.get_device_name()} (updates)", entrant, run, UPDATES)
+    work = f"{kind.__name__} on {torch.cuda.get_device_name()} (updates)"
+    race(work, entrant, run, UPDATES, rounds=5)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_ppo(width, options, note):
     run = rlcore.train(
         "ppo",
         "CartPole-v1",
-        steps=30_000_000,
+        steps=10_000_000,
         device="cuda",
         seed=0,
         quiet=True,

@@ -135,6 +135,10 @@ class Recorder(TorchDispatchMode):
 
     def _record(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         facts, tensors = _facts(func), refs_in((args, kwargs), Tensor)
+        on_gpu = self._device.type != "cpu"
+        if on_gpu and func.overloadpacket is aten.set_ and self.ref(args[0]).storage.tensor is None:
+            # How cuDNN's RNNs view their weights as one array, which CUDA's capture can follow.
+            return func(*args, **kwargs)
         if reason := facts.refusal or self._fault(func, args, tensors):
             self._watcher.refuse(reason)
             return func(*args, **kwargs)

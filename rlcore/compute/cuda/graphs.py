@@ -73,7 +73,9 @@ class OnCuda(Captured[Graph]):
         assert staging is not None
         # Without the cache, which would keep casts of weights from before an optimiser's step.
         lower = torch.autocast(device.type, torch.bfloat16, bf16, cache_enabled=False)
-        with self.modes(), lower:
+        # Autograd's own thread for a GPU lets go of a step's nodes late, and the tracer does not
+        # see what runs on it.
+        with self.modes(), lower, torch.autograd.set_multithreading_enabled(False):
             if not capture:
                 return self.in_torch(owner, staging.upload(inputs))
             return self._captured(owner, inputs, staging, bf16)
@@ -89,7 +91,10 @@ class OnCuda(Captured[Graph]):
         if missing and self.may_trace:
             inputs = map_leaves(_cloned, staging.upload(inputs))
             compile = functools.partial(self._compile, staging.cuda, owner, inputs)
-            entry, call = self.trace(owner, inputs, form, staging.cuda.device, compile)
+            # A parameter's autograd node keeps the stream that made it. One from the default
+            # stream that outlived the trace would make the capture fail.
+            with staging.cuda.aside():
+                entry, call = self.trace(owner, inputs, form, staging.cuda.device, compile)
             if call is not None:
                 self.count(entry)
                 return call.result

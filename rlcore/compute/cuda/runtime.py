@@ -1,6 +1,7 @@
 """The few calls of CUDA that rlcore makes, in one place so that tests can stand in for them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -42,19 +43,24 @@ class Runtime:
 
         The function is first run a few times for real.
         """
-        with torch.cuda.device(self.device):
-            self.wait(self.mark(), side=True)
-            with torch.cuda.stream(self._side):
-                for _ in range(_WARM_UP_CALLS):
-                    function()
-            self.wait(self.mark(side=True))
+        with self.aside():
+            for _ in range(_WARM_UP_CALLS):
+                function()
             graph = torch.cuda.CUDAGraph()
             # Other threads, such as a data loader's, may go on using the GPU.
-            with (
-                torch.cuda.graph(graph, stream=self._side, capture_error_mode="thread_local"),
-            ):
+            with torch.cuda.graph(graph, stream=self._side, capture_error_mode="thread_local"):
                 outputs = function()
         return graph.replay, outputs
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """The block's work goes to the stream that captures, in order with the current one's."""
+        self.wait(self.mark(), side=True)
+        try:
+            with torch.cuda.device(self.device), torch.cuda.stream(self._side):
+                yield
+        finally:
+            self.wait(self.mark(side=True))
 
     def _stream(self, side: bool) -> torch.cuda.Stream:
         return self._side if side else torch.cuda.current_stream(self.device)

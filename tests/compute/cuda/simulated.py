@@ -1,6 +1,7 @@
 """CUDA's rules on the CPU: streams that run late and in any order that their events allow, and
 graphs that replay tensor operations without the Python around them."""
 
+import contextlib
 import random
 from collections import deque
 
@@ -56,6 +57,9 @@ class Simulated:
     def finish(self, event):
         while not event.reached:
             assert self.advance(), "the host waits for an event that will never come"
+
+    def aside(self):
+        return contextlib.nullcontext()
 
     def capture(self, function):
         self.captures += 1

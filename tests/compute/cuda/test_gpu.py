@@ -24,6 +24,7 @@ def updated(kind, env, settings, count, **ways):
         for batch in data:
             learner.scale_lr(0.99**learner.updates)
             results.append(vars(learner.update(batch)))
+        assert not capture or set(learner.updater.statuses.values()) == {"captured"}
         yield results, dict(learner.named_parameters())
 
 
