@@ -63,7 +63,7 @@ def identity(env: access.Env, purpose: str) -> int:
     return id(env.unwrapped)
 
 
-def call_noting_changes(
+def call(
     env: access.Env, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
     """A method's result and, unless it is a query, the attributes that it changed."""

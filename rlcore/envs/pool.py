@@ -118,7 +118,7 @@ class Pool:
             return [True] * len(self._ids(ids))
         if self.native or not self._config.factories:
             return self.apply(ids, access.call, name, args, kwargs)
-        answers = self.apply(ids, inspection.call_noting_changes, name, args, kwargs)
+        answers = self.apply(ids, inspection.call, name, args, kwargs)
         for index, (_, changed) in zip(self._ids(ids), answers, strict=True):
             self.attributes |= {(index, key): value for key, value in changed.items()}
             self.revision += bool(changed)

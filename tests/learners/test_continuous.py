@@ -58,7 +58,6 @@ def test_td3s_actor_and_targets_move_every_second_update():
     with pool("Pendulum-v1") as envs:
         learner = build(rlcore.TD3, envs.spec, {})
         data = batches(learner, envs, 2)
-    learner.policy.noise = None
     assert [changed_by(learner, batch) for batch in data] == [
         {"critics"},
         {"critics", "network", "targets", "actor_target"},
