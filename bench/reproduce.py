@@ -73,11 +73,15 @@ def steps_to_solve(privileged):
     return row
 
 
-def heavier_pendulum(steps, from_expert):
+def heavier(steps, from_expert, stop_at=None):
+    """With `stop_at`, the result is the steps that it took."""
+
     def row(seed):
         init = pendulum_expert(seed)[0] if from_expert else None
         options = {"env_kwargs": {"g": 14}, "steps": steps, "lr_steps": steps, "init": init}
-        return online("sac", "Pendulum-v1", **options)(seed)
+        options |= {"stop_at": stop_at, "eval_every": 400} if stop_at else {}
+        run, score = online("sac", "Pendulum-v1", **options)(seed)
+        return run, run.steps if stop_at else score
 
     return row
 
@@ -165,8 +169,10 @@ ROWS = [
     ),
     ("PPO", "Lottery, steps to solve", "", 3, steps_to_solve(False)),
     ("PPO, critic_only", "Lottery, steps to solve", "fewer", 3, steps_to_solve(True)),
-    ("SAC", "Pendulum-v1, g = 14", "", 3, heavier_pendulum(20_000, False)),
-    ("SAC, from g = 10", "Pendulum-v1, g = 14", "as good", 3, heavier_pendulum(6600, True)),
+    ("SAC", "Pendulum-v1, g = 14", "", 3, heavier(20_000, False)),
+    ("SAC, from g = 10", "Pendulum-v1, g = 14", "as good", 3, heavier(6600, True)),
+    ("SAC", "g = 14, steps to -220", "", 3, heavier(20_000, False, -220)),
+    ("SAC, from g = 10", "g = 14, steps to -220", "a third", 3, heavier(20_000, True, -220)),
     ("DQN, 2 actors", "CartPole-v1", 475, 3, online("dqn", "CartPole-v1", actors=2)),
     ("R2D2, 2 actors", BLIND, 450, 3, online("r2d2", tasks.blind_cartpole, actors=2)),
     ("PPO, 2 actors", "CartPole-v1", 475, 3, online("ppo", "CartPole-v1", actors=2)),
