@@ -300,6 +300,6 @@ class SlowToClose(Counter):
 
 def test_an_actors_envs_get_the_time_that_they_need_to_close(tmp_path, monkeypatch):
     monkeypatch.setattr("rlcore.distributed.local._REACTION_SECONDS", 1)
-    options = {"num_envs": 1, "steps": 200, "eval_env": Counter(), "quiet": True}
+    options = {"num_envs": 1, "steps": 200, "eval_env": Counter(), "quiet": True, "workers": 0}
     rlcore.train("ppo", SlowToClose, env_kwargs={"folder": str(tmp_path)}, actors=1, **options)
     assert len({path.name for path in tmp_path.iterdir()} - {str(os.getpid())}) == 1

@@ -178,7 +178,7 @@ def test_a_run_resumes_exactly_but_not_into_another_build(orchard, tmp_path, cap
     )
     assert not caplog.records
     train("stopped", 4000, rlcore.envs.compile(ORCHARD, flags=["-O1"]))
-    assert "envs of another build cannot be restored" in caplog.text
+    assert "of another build, cannot be restored" in caplog.text
 
 
 def test_ppo_learns_the_example_from_the_command_line():

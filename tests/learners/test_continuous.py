@@ -78,7 +78,7 @@ def latent():
 
 def test_warm_up_rows_train_the_vae_alone(latent):
     learner, _, buffer = latent
-    learner.policy.noise, batch = None, buffer.sample(16)
+    batch = buffer.sample(16)
     assert changed_by(learner, batch) == {"encoder", "decoder"}
 
     batch.warm_up[:8], twin = False, copy.deepcopy(learner)
