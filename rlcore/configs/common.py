@@ -52,7 +52,7 @@ class Config:
     eval_max_length: Size | None = None
     """Steps after which evaluation cuts an episode. By default, well past the longest known."""
     capture: bool = False
-    """On CUDA, run each update as one CUDA graph. On a CPU, updates are captured without this."""
+    """On CUDA, run each update and each step of acting as a graph. A CPU captures without this."""
     bf16: bool = False
     """Multiply the layers' matrices in bfloat16, on a GPU or a CPU that has the instructions."""
 

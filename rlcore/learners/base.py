@@ -87,7 +87,8 @@ class Learner(Trainable):
             self.build(net, seed)
         if not isinstance(getattr(self, "policy", None), NetworkPolicy):
             raise TypeError(f"{type(self).__name__} must set self.policy to one of rlcore.policies")
-        self.policy.bf16, self.policy.settings = self.config.bf16, dict(vars(self.config))
+        self.policy.bf16, self.policy.capture = self.config.bf16, self.config.capture
+        self.policy.settings = dict(vars(self.config))
         self.updater.tracker = ModuleTracker(self.to(self.device))
         self.eval()
         self.updater.optimizers = Optimizers(self)
@@ -197,8 +198,8 @@ class Learner(Trainable):
         policy: Any = self._modules["policy"]
         if masks.KEY in vars(batch) and not (policy.needs_mask or policy.mask_in_obs):
             policy.needs_mask = bool(policy.codec.width)
-        if policy.bf16 != self.config.bf16:
-            policy.bf16 = self.config.bf16
+        if policy.bf16 != self.config.bf16 or policy.capture != self.config.capture:
+            policy.bf16, policy.capture = self.config.bf16, self.config.capture
         update = self.updater(self, batch)
         if ranks.count() > 1 and update.metrics:
             shared = ranks.mean(torch.stack([value.float() for value in update.metrics.values()]))

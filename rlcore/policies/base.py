@@ -60,6 +60,9 @@ class NetworkPolicy(nn.Module):
         """The policy was trained with masks from the info, and so cannot act without one."""
         self.bf16 = False
         """The policy acts at the precision of a learner whose config has `bf16`."""
+        self.capture = False
+        """On a GPU, a step of acting is one graph, as for a learner whose config has `capture`."""
+        self.graphs = compute.OnCuda(NetworkPolicy._choose)
         self.acting = compute.OnCpu(NetworkPolicy._choose, acting=True)
         self._calls = compute.OnCpu(NetworkPolicy._choose)
 
@@ -226,10 +229,12 @@ class NetworkPolicy(nn.Module):
         if (staging := staging_for(self, device)) is None:
             choice = captured(self, (given,), _ROWS, self.bf16, trace)
             return map_leaves(lambda x: None if x is None else x.numpy(force=True), choice)  # type: ignore[no-any-return]
-        with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, self.bf16):
-            choice = captured.in_torch(self, (staging.upload(given),))
-        arriving = map_leaves(lambda x: None if x is None else staging.download(x), choice)
-        return map_leaves(lambda wait: wait and wait(), arriving)  # type: ignore[no-any-return]
+        if trace and self.capture and captured is self.acting:
+            choice = self.graphs(self, (given,), device, self.bf16, True)
+        else:
+            with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, self.bf16):
+                choice = captured.in_torch(self, (staging.upload(given),))
+        return staging.download(choice)()  # type: ignore[no-any-return]
 
     def _as_rows(self, obs: Nest, mask: Any) -> tuple[dict[str, Nest], tuple[int, ...]]:
         """What `_choose` takes, from arrays or tensors with any leading axes; and those axes."""

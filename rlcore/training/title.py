@@ -34,8 +34,8 @@ def title(agent: Learner, source: Pool | ReplayBuffer, record: RunRecord, settin
 def capture_status(agent: Learner) -> str:
     """How the parts of an update and acting have run, once there has been an update."""
     statuses = agent.updater.statuses
-    if statuses and agent.policy.acting.status:
-        statuses["acting"] = agent.policy.acting.status
+    if statuses and (acting := agent.policy.acting.status or agent.policy.graphs.status):
+        statuses["acting"] = acting
     parts = collections.defaultdict(list)
     for part, status in statuses.items():
         parts[status].append(part)

@@ -70,15 +70,24 @@ class Staging:
         staged = iter(tensors)
         return map_leaves(lambda leaf: next(staged) if isinstance(leaf, np.ndarray) else leaf, nest)
 
-    def download(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
-        """Queue a copy to the host. The function that it returns waits for that copy alone."""
-        host = self.cuda.pinned(tensor.nbytes).view(tensor.dtype).view(tensor.shape)
-        self.cuda.copy(host, tensor.detach())
+    def download(self, nest: Nest) -> Callable[[], Nest]:
+        """Queue one copy of the tensors to the host. The function returned waits for it alone."""
+        # The widest items first, so that each array is aligned.
+        found = {id(tensor): tensor for tensor in leaves(nest) if tensor is not None}
+        tensors = sorted(found.values(), key=lambda tensor: -tensor.itemsize)
+        flat = [_bytes(tensor) for tensor in tensors]
+        host = self.cuda.pinned(sum(map(len, flat)))
+        self.cuda.copy(host, flat[0] if len(flat) == 1 else torch.cat(flat))
         copied = self.cuda.mark()
+        arrays = {
+            id(tensor): part.view(tensor.dtype).view(tensor.shape).numpy()
+            for tensor, part in zip(tensors, host.split([len(each) for each in flat]), strict=True)
+        }
+        arriving = map_leaves(lambda tensor: arrays.get(id(tensor)), nest)
 
-        def result() -> NDArray[Any]:
+        def result() -> Nest:
             self.cuda.finish(copied)
-            return host.numpy()
+            return arriving
 
         return result
 
@@ -93,6 +102,9 @@ class Staging:
 
 
 class _Slot:
+    """Its tensors are never inference tensors, which a later call in another mode could not use."""
+
+    @torch.inference_mode(False)
     def __init__(self, cuda: runtime.Runtime, size: int) -> None:
         self.host = cuda.pinned(size)
         self.device = torch.empty(size, dtype=torch.uint8, device=cuda.device)
@@ -109,7 +121,8 @@ class _Slot:
             for (dtype, shape), span in zip(form, spans, strict=True):
                 places.append(place := np.ndarray(shape, dtype, self.host.numpy().data, start))
                 kind = torch.from_numpy(place).dtype
-                tensors.append(self.device[start : start + place.nbytes].view(kind).view(shape))
+                with torch.inference_mode(False):
+                    tensors.append(self.device[start : start + place.nbytes].view(kind).view(shape))
                 start += span
         return self._forms[form]
 
@@ -119,3 +132,10 @@ def _on_host(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         return leaf.numpy(force=True) if leaf.is_cpu else leaf
     return None if leaf is None else np.asarray(leaf)
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    flat = tensor.detach().reshape(-1)
+    # One item counts as contiguous with any stride, which a view as another dtype refuses.
+    dense = flat if flat.stride(0) == 1 else flat.clone(memory_format=torch.contiguous_format)
+    return dense.view(torch.uint8)

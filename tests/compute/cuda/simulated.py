@@ -23,7 +23,7 @@ class Simulated:
     def __init__(self, seed=None):
         self.random = None if seed is None else random.Random(seed)
         self.queues = {False: deque(), True: deque()}
-        self.copies, self.captures = [], 0
+        self.copies, self.captures, self.replays = [], 0, 0
 
     def launch(self, work, *, side=False):
         """`work` is a function, or an event that holds the stream back."""
@@ -67,6 +67,7 @@ class Simulated:
         graph = make_fx(lambda: [x for x in leaves(function()) if x is not None])()
 
         def replay():
+            self.replays += 1
             with torch.no_grad():
                 for output, value in zip(
                     (x for x in leaves(outputs) if x is not None), graph(), strict=True

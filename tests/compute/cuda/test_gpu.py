@@ -52,6 +52,18 @@ def test_bf16_stays_near_float32(kind, env, settings):
     torch.testing.assert_close(rough, exact, rtol=0.1, atol=0.05, check_dtype=False)
 
 
+@pytest.mark.parametrize(("kind", "env", "settings"), CASES)
+def test_captured_acting_matches_eager(kind, env, settings):
+    def rollout(capture):
+        with pool(env) as envs:
+            policy = build(kind, envs.spec, settings | {"capture": capture}, device="cuda").policy
+            steps = vars(rlcore.Collector(policy, envs).rollout(20))
+        assert policy.graphs.status == ("captured" if capture else None)
+        return steps
+
+    torch.testing.assert_close(rollout(True), rollout(False))
+
+
 def test_uploads_stay_whole_behind_a_busy_device():
     staging, results = Staging(Runtime(torch.device("cuda", 0))), []
     for number in range(50):

@@ -99,13 +99,30 @@ def test_a_replaced_config_is_followed_under_capture(switch_to_gpu):
 
 @pytest.mark.parametrize(("kind", "env", "settings"), CASES)
 def test_acting_through_pinned_memory_gives_the_same_steps(kind, env, settings, switch_to_gpu):
-    def rollout():
+    def rollout(capture=False):
         with pool(env) as envs:
-            return vars(rlcore.Collector(build(kind, envs.spec, settings).policy, envs).rollout(5))
+            policy = build(kind, envs.spec, settings | {"capture": capture}).policy
+            return vars(rlcore.Collector(policy, envs).rollout(5))
 
     plain, cuda = rollout(), switch_to_gpu()
-    torch.testing.assert_close(rollout(), plain, rtol=0, atol=0)
-    assert {side for side, _ in cuda.copies} == {False, True}
+    for capture in (False, True):
+        torch.testing.assert_close(rollout(capture), plain, rtol=0, atol=0)
+    assert 1 <= cuda.captures <= 2
+
+
+def test_a_step_and_an_update_are_each_one_upload_and_one_launch(switch_to_gpu):
+    cuda = switch_to_gpu()
+    with pool("Pendulum-v1") as envs:
+        learner = build(rlcore.PPO, envs.spec, {"capture": True, "epochs": 2})
+        collector = rlcore.Collector(learner.policy, envs)
+        learner.update(collector.rollout(5))
+        cuda.copies, cuda.replays = [], 0
+        rollout = collector.rollout(5)
+        # Uploads are on the side stream.
+        assert ([side for side, _ in cuda.copies], cuda.replays) == ([True, False] * 5, 5)
+        cuda.copies, cuda.replays = [], 0
+        learner.update(rollout)
+        assert ([side for side, _ in cuda.copies], cuda.replays) == ([True], 1)
 
 
 def test_replay_gathers_into_staging_and_each_priority_reaches_its_own_row(
@@ -152,3 +169,13 @@ def test_without_cuda_asking_for_it_is_one_line_and_auto_says_cpu(capsys):
         rlcore.train("ppo", "CartPole-v1", device="cuda")
     rlcore.train("ppo", "CartPole-v1", device="auto", steps=1, capture=True, bf16=True)
     assert capsys.readouterr().err.splitlines()[0].endswith(" on cpu")
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn", "r2d2", "sac"])
+def test_a_captured_run_that_evaluates_eagerly_between_its_steps(name, switch_to_gpu):
+    cuda = switch_to_gpu()
+    options = {"num_envs": 2, "horizon": 8, "hidden": (8,), "steps": 120, "eval_every": 40}
+    options |= {"epochs": 1} if name == "ppo" else {"warm_up": 60, "steps_per_update": 16}
+    run = rlcore.train(name, "CartPole-v1", capture=True, seed=0, quiet=True, **options)
+    assert run.last_policy.graphs.status == "captured"
+    assert cuda.replays > 20
