@@ -14,6 +14,7 @@ from rlcore.base import checks
 from rlcore.cli.common import json_object
 from rlcore.collect.evaluation import cut_length
 from rlcore.configs import CONFIGS
+from rlcore.data.privileged import require_fit
 from rlcore.envs import Pool
 from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
 from rlcore.envs.record import EnvRecord, set_again
@@ -104,7 +105,7 @@ class EpisodeFlags(SavedRun):
         count = (saved and saved.num_envs) or min(most, PYTHON_EVAL_ENVS)
         pool = open_pool(stack, resolve_env(env), count, options, saved, record.seed)
         policy = rlcore.load(self.run_dir, which=self.which)
-        policy.spec.require_same_spaces(pool.spec, "the env")
+        require_fit(policy.spec, policy.settings.get("critic_only", ()), pool.spec, "the env")
         if saved:
             found = saved.differences(EnvRecord.of(pool))
             typed = options.get("env_kwargs", {})

@@ -115,7 +115,9 @@ class Adam(nn.Module):
             spreads = torch._foreach_mul(torch._foreach_sqrt(second), correction)
             changes = torch._foreach_div(first, torch._foreach_add(spreads, self._eps))
             if self.lr_factors:
-                own = {p: factor for part, factor in self.lr_factors for p in part.parameters()}
+                own: dict[Tensor, float] = {
+                    p: factor for part, factor in self.lr_factors for p in part.parameters()
+                }
                 factors: list[Any] = [own.get(p, 1.0) for p in trained]
                 changes = torch._foreach_mul(changes, factors)
             torch._foreach_add_(trained, torch._foreach_mul(changes, step_size))

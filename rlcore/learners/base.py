@@ -16,7 +16,7 @@ from rlcore.compute.devices import choose_device
 from rlcore.compute.randomness import seeded_weights
 from rlcore.compute.switch import is_tracing
 from rlcore.configs import Config, OfflineConfig, OffPolicyConfig
-from rlcore.data import masks
+from rlcore.data import masks, privileged
 from rlcore.data.batch import Batch, Sample
 from rlcore.data.nest import Nest, map_leaves
 from rlcore.data.spec import Space, Spec, leaf_spaces
@@ -27,7 +27,6 @@ from rlcore.learners.rebinding import ModuleTracker
 from rlcore.learners.targets import targets_in
 from rlcore.learners.updating import Trainable, UpdateRunner
 from rlcore.learners.updating import Update as Update
-from rlcore.nets import privileged
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.images import ImageSettings
 from rlcore.nets.networks import Network, NetworkSpec

@@ -111,7 +111,7 @@ class ActionCodec(nn.Module):
         given = list(leaves(map_leaves(lambda _, leaf: leaf, self._spaces, action)))
         own = [self.leaves[at].from_env(given[at]) for at in self._order]  # type: ignore[operator]
         flat = own[0] if len(own) == 1 else torch.cat(own, 1)
-        return flat[:, 0] if self.is_discrete else flat  # type: ignore[no-any-return]
+        return flat[:, 0] if self.is_discrete else flat
 
     def flat_mask(self, mask: Nest, leading: int = 1) -> Tensor:
         """A mask as [..., width], from any form that an observation may have it in."""
@@ -127,7 +127,7 @@ class ActionCodec(nn.Module):
         if self.is_discrete or len(self._runs) == 1:
             return scores if self.is_discrete else scores.unflatten(-1, self._runs[0])
         spread = scores.index_select(-1, self.padded).unflatten(-1, self.is_padding.shape)
-        return spread.masked_fill(self.is_padding, padding)
+        return spread.masked_fill(self.is_padding, padding)  # type: ignore[no-any-return]
 
     def masked(self, output: Tensor, mask: Tensor | None) -> Tensor:
         """A network's output, whose first columns are scores, with the masked ones struck out."""

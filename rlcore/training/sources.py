@@ -9,7 +9,9 @@ from typing import Any
 from rlcore import datasets
 from rlcore.base import seeding
 from rlcore.compute import ranks
+from rlcore.configs import Config
 from rlcore.data import as_json
+from rlcore.data.privileged import require_fit
 from rlcore.datasets.fitting import fitted_to
 from rlcore.envs import Pool, compiling
 from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
@@ -42,12 +44,12 @@ class Sources:
         stack: contextlib.ExitStack,
         env: Any,
         eval_env: Any,
+        kind: type[Learner],
+        config: Config,
         options: dict[str, Any],
-        num_envs: int,
         saved: RunRecord | None,
         seed: int,
         find_masks: bool,
-        kind: type[Learner],
     ) -> None:
         self._open = functools.partial(
             # Every rank runs the same program, and so will have seeded a pool alike.
@@ -67,14 +69,16 @@ class Sources:
         pools.refuse_shared(env, eval_env)
         if self._data is None:
             described = saved.env if saved else None
-            self.envs = self.pools["env"] = self._open(env, num_envs, options, described, seed)
+            self.envs = self.pools["env"] = self._open(
+                env, config.num_envs, options, described, seed
+            )
             if getattr(eval_env, "sources", None) != getattr(env, "sources", ()):
                 options = {name: value for name, value in options.items() if name != "env_kwargs"}
             if not isinstance(eval_env, ResolvedEnv) or eval_env.size:
                 options = {}
         field, seed = "eval_env" if self.envs else "env", seeding.derive(seed, "evaluation")
         self._open_evaluation(field, eval_env, options, getattr(saved, field, None), seed)
-        self.spec = self._spec()
+        self.spec = self._spec(getattr(config, "critic_only", ()))
         if saved:
             as_json.to_spec(saved.spec).require_same_spaces(self.spec, "env")
 
@@ -104,10 +108,10 @@ class Sources:
         elif more := EvaluationEnvs.like(self.envs, seed):
             self.evaluation = self._stack.enter_context(contextlib.closing(more))
 
-    def _spec(self) -> Any:
+    def _spec(self, critic_only: tuple[str, ...]) -> Any:
         evaluated = self.evaluation and self.evaluation.pool.spec
         if self.envs is not None:
-            self.envs.spec.require_same_spaces(evaluated or self.envs.spec, "eval_env")
+            require_fit(self.envs.spec, critic_only, evaluated or self.envs.spec, "eval_env")
             return self.envs.spec
         if isinstance(self._data, ReplayBuffer):
             self._data = fitted_to(self._data, evaluated or self._data.spec, "eval_env")

@@ -135,8 +135,8 @@ def train(
             chosen = RunConfig(kind, name, offline, settings, options, saved, inherited)
             seed = chosen.own_seed
             stack.enter_context(compute.seeded(seeding.derive(seed, "torch"), device))
-            count, masked = chosen.config.num_envs, _may_have_masks(folder, saved)
-            sources = Sources(stack, env, eval_env, make_options, count, saved, seed, masked, kind)
+            opening = make_options, saved, seed, _may_have_masks(folder, saved)
+            sources = Sources(stack, env, eval_env, kind, chosen.config, *opening)
             if sources.envs:
                 chosen.adopt_num_envs(sources.envs.num_envs)
             goals = goal_env(stack, sources.envs, chosen.config, bool(settings.get("hindsight")))
@@ -151,7 +151,7 @@ def train(
 
             described = {role: EnvRecord.of(pool) for role, pool in sources.pools.items()}
             # Hashing a dataset can take long, and serves only a folder.
-            data = (source, shown) if folder else (None, None)
+            data, expert = (source, shown) if folder else (None, None)
             record = RunRecord(
                 learner=policies.learner_name(kind),
                 env=described.get("env"),
@@ -159,7 +159,7 @@ def train(
                 spec=as_json.from_spec(sources.spec),
                 offline=offline,
                 config=dataclasses.asdict(chosen.config),
-                inputs=describe_inputs(*data, net, first_weights),
+                inputs=describe_inputs(data, expert, net, first_weights),
                 inputs_complete=bool(folder) or not (offline or shown is not None),
                 device=device.type,
                 **chosen.options,

@@ -104,3 +104,13 @@ def test_sacs_temperature_is_fixed_or_moves_towards_the_target_entropy():
 
     assert temperature(temperature=0.37) == pytest.approx(0.37)
     assert temperature(target_entropy=-9) < 0.2 < temperature(target_entropy=9)
+
+
+def test_an_env_to_evaluate_on_may_lack_the_critics_keys(command):
+    real = '--env-kwargs {"shows_luck":false,"noise":0}'
+    options = {"steps": 1, "workers": 0, "critic_only": "luck", "quiet": True}
+    run = rlcore.train("ppo", Lottery, eval_env=lambda: Lottery(0, False), **options)
+    assert 0 <= run.score <= 1
+    env = "tests.learners.toys:Lottery"
+    command(f"train ppo {env} --steps 1 --workers 0 --critic-only luck --run-dir run")
+    assert "score 0" in command(f"eval run --env {env} {real} --which last --accept-changes")

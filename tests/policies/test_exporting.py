@@ -14,6 +14,7 @@ from torch import nn
 import rlcore
 from rlcore.data.spec import Spec
 from rlcore.policies.stochastic import CategoricalPolicy
+from tests.learners.toys import SPACES
 from tests.policies.helpers import (
     C99,
     CPP,
@@ -245,3 +246,12 @@ def test_what_cannot_be_exported_is_refused_by_name(tmp_path, monkeypatch):
     with pytest.raises(rlcore.Error, match=r"rlcore\[onnx\]"):
         policy.export(tmp_path / "policy.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "space"), [("PPO", "Dict"), ("DQN", "MultiDiscrete"), ("SAC", "Discrete")]
+)
+def test_nested_and_masked_actions(name, space, tmp_path):
+    policy = policy_of(name, actions=SPACES[space], masked=True, layer_norm=True)
+    assert_c_agrees(policy, tmp_path)
+    assert_onnx_agrees(policy, tmp_path)

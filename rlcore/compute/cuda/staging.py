@@ -98,7 +98,8 @@ class Staging:
         if sum(spans) > len(self._next.host):
             self._next = _Slot(self.cuda, sum(spans))
         form = tuple((array.dtype, array.shape) for array in arrays)
-        return *self._next.views(form, spans), sum(spans)
+        places, tensors = self._next.views(form, spans)
+        return places, tensors, sum(spans)
 
 
 class _Slot:

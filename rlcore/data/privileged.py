@@ -4,7 +4,7 @@ from gymnasium import spaces
 
 from rlcore.base import checks
 from rlcore.data import masks
-from rlcore.data.spec import Space
+from rlcore.data.spec import Space, Spec
 
 
 def split(space: Space, critic_only: tuple[str, ...]) -> tuple[Space, Space | None]:
@@ -23,3 +23,10 @@ def split(space: Space, critic_only: tuple[str, ...]) -> tuple[Space, Space | No
         for wanted in (False, True)
     )
     return seen, hidden
+
+
+def require_fit(spec: Spec, critic_only: tuple[str, ...], other: Spec, whose: str) -> None:
+    """Raise ValueError unless a policy can act in `other`, which may lack the critic's keys."""
+    seen, given = split(spec.observation_space, critic_only)[0], other.observation_space
+    lacks_them = isinstance(given, spaces.Dict) and given.keys().isdisjoint(critic_only)
+    (Spec(seen, spec.action_space) if lacks_them else spec).require_same_spaces(other, whose)
