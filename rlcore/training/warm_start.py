@@ -25,6 +25,8 @@ _SIZES = (
 _MEANINGS = ("activation", "pixel_scale", "channels", "v_min", "v_max", "tanh_mean")
 # Of the noise that SAC adds to a policy which had none, before tanh.
 _FIRST_DEVIATION = 0.3
+# Critics that are already trained need less data before their first update.
+_SHORTER_WARM_UP = 4
 
 
 class WarmStart:
@@ -50,11 +52,16 @@ class WarmStart:
         self._theirs = self._policy.settings | {"tanh_mean": bool(self._squashes)}
 
     def settings(self, kind: type[Learner], given: dict[str, Any]) -> dict[str, Any]:
-        """Defaults under which the policy fits, and acts as it did from the first step."""
+        """Defaults under which the policy fits, and acts as it did from the first step.
+
+        `given` has the settings of the preset and the user.
+        """
         names = (*_SIZES, *_MEANINGS, *(["critic_hidden"] if self._rest else []))
         found = {name: self._theirs[name] for name in names if name in self._theirs}
         least = given.get("epsilon_end", getattr(kind.Config, "epsilon_end", None))
         found |= {"random_warm_up": False, "epsilon_start": least}
+        if self._rest and hasattr(kind.Config, "warm_up"):
+            found["warm_up"] = given.get("warm_up", kind.Config.warm_up) // _SHORTER_WARM_UP
         if "initial_std" not in self._theirs:
             found["initial_std"] = _FIRST_DEVIATION
         return {name: value for name, value in found.items() if hasattr(kind.Config, name)}
