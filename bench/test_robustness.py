@@ -123,6 +123,8 @@ def train_for_ever(folder, native, started):
 def test_signals_and_kills_of_a_run(note, tmp_path):
     """While it starts, collects, learns, evaluates or saves. Every start resumes the last."""
     rng, slowest, best = random.Random(0), 0.0, {}
+    # A shell's background jobs ignore SIGINT, and so would the runs.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     forks = multiprocessing.get_context("forkserver")
     forks.set_forkserver_preload([__name__, "rlcore.training.train"])
     for turn in range(300):
