@@ -12,6 +12,7 @@ from rlcore.learners import LEARNERS, Learner
 from rlcore.presets import preset
 from rlcore.replay import ReplayBuffer
 from rlcore.training.record import RunRecord
+from rlcore.training.warm_start import WarmStart
 
 _DEFAULT_STEPS = 1_000_000
 # Short enough to type again.
@@ -54,9 +55,9 @@ class RunConfig:
         settings: dict[str, Any],
         options: dict[str, Any],
         saved: RunRecord | None,
-        inherited: dict[str, Any],
+        start: WarmStart | None,
     ) -> None:
-        """`settings` override `inherited`, which `init` gives and which override the preset."""
+        """`settings` override those that `start` gives, which override the preset."""
         # None leaves these to the run, whose record then has what it chose.
         unset = {name for name in ("hindsight", "demo_ratio") if settings.get(name) is None}
         settings = {name: value for name, value in settings.items() if name not in unset}
@@ -81,6 +82,7 @@ class RunConfig:
         self.options: dict[str, Any] = defaults | options | {"ranks": ranks.count()}
         if saved:
             self._require_same_run(saved, offline)
+        inherited = start.settings(kind, tuned | settings) if start else {}
         self.config: Config = (
             self._resumed(saved) if saved else kind.Config(**tuned | inherited | settings)
         )

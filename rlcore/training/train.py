@@ -27,7 +27,6 @@ from rlcore.learners import Learner
 from rlcore.loop import signals
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import NetworkPolicy
-from rlcore.presets import preset
 from rlcore.replay import ReplayBuffer
 from rlcore.training import data_stages
 from rlcore.training.hindsight import goal_env
@@ -132,9 +131,7 @@ def train(
             name = getattr(eval_env if offline else env, "name", "")
             resumes = saved is not None and folder is not None and bool(numbered(folder))
             start = None if init is None or resumes else WarmStart(init, kind, net)
-            tuned = preset(policies.learner_name(kind), name)
-            inherited = start.settings(kind, tuned | settings) if start else {}
-            chosen = RunConfig(kind, name, offline, settings, options, saved, inherited)
+            chosen = RunConfig(kind, name, offline, settings, options, saved, start)
             seed = chosen.own_seed
             stack.enter_context(compute.seeded(seeding.derive(seed, "torch"), device))
             opening = make_options, saved, seed, _may_have_masks(folder, saved)
