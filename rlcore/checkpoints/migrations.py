@@ -1,9 +1,12 @@
 """Brings what an earlier release stored up to the present format. docs/formats.md has both."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 from rlcore.base import files, fingerprints
+from rlcore.data import as_json
+from rlcore.data.actions import continuous_size
 
 VERSION = 2
 """The format version of run records, checkpoints and policies."""
@@ -20,12 +23,34 @@ def migrated(path: files.PathLike, kind: str, version: int, content: Content) ->
 
 
 def _config_1(content: Content) -> Content:
-    if content["learner"] == "sac":
-        content["config"]["priority_exponent"] = content["config"].pop("alpha")
-    if "hold_ratio" in content["config"]:
-        # A replay learner's, which had neither by default.
-        content["config"] = {"hindsight": 0, "demo_ratio": 0.0} | content["config"]
-    return content
+    """Settings that are new get the values with which a learner is as it was.
+
+    Each kind is known by a setting of its own, since a user's subclass has another name.
+    """
+    config, new = content["config"], dict[str, Any](plain_spaces=True)
+    if "hold_ratio" in config:
+        new |= {"hindsight": 0, "demo_ratio": 0.0}
+    if "initial_temperature" in config:
+        config["priority_exponent"] = config.pop("alpha")
+        new |= {"policy_delay": 1}
+    if config.keys() & {"initial_temperature", "target_noise"}:
+        new |= {"critic": "plain"}
+    if config.keys() & {"initial_temperature", "target_noise", "target_period", "expectile"}:
+        new |= {"normalize_reward": False}
+    if config.keys() & {"initial_temperature", "target_noise", "target_period", "clip"}:
+        new |= {"noise_hold": 1}
+    config = new | config
+    if config.get("target_entropy", 0) is None:
+        spec = json.loads(content["spec"]) if isinstance(content["spec"], str) else content["spec"]
+        config["target_entropy"] = -float(continuous_size(as_json.to_spec(spec).action_space))
+    return content | {"config": config}
+
+
+def _widen_variances_1(weights: dict[str, Any]) -> None:
+    """Version 1 added this floor as it scaled, and its networks have learned with it."""
+    for name, value in weights.items():
+        if name.endswith(".variance"):
+            weights[name] = value + 1e-8
 
 
 def _record_1(content: Content) -> Content:
@@ -50,6 +75,7 @@ def _record_1(content: Content) -> Content:
 
 def _policy_1(content: Content) -> Content:
     """A version 1 policy has no score, so it is scored again before anything replaces it."""
+    _widen_variances_1(content["weights"])
     return _config_1(content) | {"evaluation": {"score": None, "conditions": None}}
 
 
@@ -57,6 +83,8 @@ def _checkpoint_1(content: Content) -> Content:
     """A version 1 checkpoint has no number to tell it from a copy by, and so is never removed."""
     for state in content["stages"].values():
         keys = state.keys() if isinstance(state, dict) else set()
+        for name in keys & {"learner", "weights"}:
+            _widen_variances_1(state[name] or {})
         if keys >= {"due", "scored_at", "best", "weights"}:
             state["scoring"] = None, None
         if keys >= {"returns", "records"}:

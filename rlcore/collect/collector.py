@@ -61,6 +61,7 @@ class Collector:
         overlap: Step half of the envs while the policy acts on the other half.
         streams: The buffer's stream for each env, where several collectors share one.
         seed: For random actions. By default it follows from the pool's.
+        random_hold: Steps for which a random action is repeated, in every fourth episode.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Collector:
         overlap: bool = False,
         streams: Sequence[int] | None = None,
         seed: int | None = None,
+        random_hold: int = 1,
     ) -> None:
         if not isinstance(envs, Pool):
             raise TypeError(f"envs is {envs!r}, expected a pool from rlcore.make")
@@ -104,7 +106,11 @@ class Collector:
         self._seed = envs.first_seed if seed is None else seed
         self._stores = buffer is not None and bool(buffer.fields or buffer.sequences)
         self._successor_fields = _successor_fields(envs, buffer)
-        self._random_policy = RandomPolicy(envs.spec, seeding.derive(self._seed, "random actions"))
+        self._random_policy = RandomPolicy(
+            envs.spec,
+            seeding.derive(self._seed, "random actions"),
+            checks.integer("random_hold", random_hold),
+        )
         self._random = self._runner_for(self._random_policy)
 
         self.policy = policy
@@ -246,6 +252,7 @@ class Collector:
             "lengths": lengths,
             "memory": self._runner and self._runner.snapshot(),
             "noise": self._random_policy.noise.state(),
+            "random_episodes": self._random_policy.episodes.copy(),
             "next_extra_episode": self._next_extra_episode,
         }
 
@@ -258,7 +265,8 @@ class Collector:
         self.envs.set_attributes(
             {(index, name): value for index, name, value in state["attributes"]}
         )
-        self._random_policy.noise = _core.Noise.from_state(state["noise"].tolist())
+        self._random_policy.noise.restore(state["noise"].tolist())
+        self._random_policy.episodes[:] = state.get("random_episodes", 0)
         self._next_extra_episode = state["next_extra_episode"]
         step = self.envs.reset(seed=seed)
         exact = state["envs"] is not None and self.envs.backend.restore(state["envs"])

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 from rlcore.base import checks
-from rlcore.configs.fields import Count, Fraction, Names, Positive, Size, Sizes, checks_of
+from rlcore.configs.fields import Count, Fraction, Hold, Names, Positive, Size, Sizes, checks_of
 from rlcore.configs.hints import hint
 
 Activation: TypeAlias = Literal["tanh", "relu", "elu", "gelu", "silu"]
 Channels: TypeAlias = Literal["auto", "first", "last"]
 Memory: TypeAlias = Literal["lstm", "gru"]
+
+_LEAST_RANDOM_HOLD = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,16 +33,23 @@ class Config:
     """Apply layer normalisation before each hidden layer's activation."""
     normalize_obs: bool = True
     """Standardise Box observations, other than images, by their running statistics."""
-    pixel_scale: Positive = 255.0
-    """Divisor of the pixels of images, which are uint8 arrays of 2 to 4 axes."""
+    pixel_scale: Positive | None = None
+    """Divisor of the pixels of images, which are uint8 arrays of 2 to 4 axes. By default they are
+    scaled to the range seen so far or, with a net or without normalize_obs, the space's bound."""
     channels: Channels = "auto"
     """Position of an image's channel axis; auto takes the shorter of the first and the last."""
     categories: Sizes = ()
     """Number of categories in each channel of an image whose cells are labels, read as one-hot."""
+    plain_spaces: bool = False
+    """Use one-hot for any number of categories, no padding for a CNN's strides, and action bounds
+    as they stand. Runs of format version 1 have it."""
     lr: Positive = 3e-4
     """Adam's learning rate."""
-    lr_steps: Count = 1_000_000
-    """Steps over which the learning rate falls linearly to a tenth; 0 keeps it constant."""
+    lr_half_steps: Size = 200_000
+    """Steps after which the learning rate is half of lr. It falls as an inverse square root, to a
+    tenth at the least."""
+    lr_steps: Count | None = None
+    """Steps over which the learning rate falls linearly to a tenth instead; 0 keeps it constant."""
     max_grad_norm: Positive = 0.5
     """Largest norm of the gradient, above which it is scaled down."""
     gamma: Fraction = 0.99
@@ -78,6 +87,27 @@ class CriticSettings:
     """Learning rate of the critic; by default lr."""
     critic_only: Names = ()
     """Keys of a Dict observation that the critic reads and the policy does not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseSettings:
+    """The settings of a learner whose exploration is correlated in time."""
+
+    noise_hold: Hold = 32
+    """Most steps for which a draw of exploration noise is kept; 1 draws afresh at each step."""
+
+    @property
+    def random_hold(self) -> int:
+        """The same for a warm-up's random actions, which have no policy to steer them."""
+        return max(2 * self.noise_hold, _LEAST_RANDOM_HOLD) if self.noise_hold > 1 else 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewardSettings:
+    """The settings of a learner that estimates action values."""
+
+    normalize_reward: bool = True
+    """Learn values in units of the rewards' root mean square, so that their scale has no effect."""
 
 
 @dataclass(frozen=True, kw_only=True)

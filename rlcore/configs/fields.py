@@ -32,6 +32,7 @@ def _names(name: str, value: object) -> tuple[str, ...]:
 
 Names: TypeAlias = Annotated[tuple[str, ...], _names]
 Size: TypeAlias = Annotated[int, checks.integer]
+Hold: TypeAlias = Annotated[int, functools.partial(checks.integer, low=1, high=1 << 20)]
 Sizes: TypeAlias = Annotated[tuple[int, ...], _sizes]
 Count: TypeAlias = Annotated[int, checks.count]
 Real: TypeAlias = Annotated[float, within(-math.inf)]

@@ -1,23 +1,27 @@
 """The settings of the learners that train a policy network."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from rlcore.configs.common import (
     CriticSettings,
     Memory,
+    NoiseSettings,
     OfflineConfig,
     OffPolicyConfig,
     ReplayConfig,
+    RewardSettings,
     RolloutConfig,
 )
 from rlcore.configs.fields import Count, Fraction, NonNegative, Positive, Real, Size, within
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOConfig(CriticSettings, RolloutConfig):
+class PPOConfig(CriticSettings, NoiseSettings, RolloutConfig):
     """PPO: proximal policy optimisation, for any action space."""
 
+    lr: float = 7e-4
+    gamma: float = 0.995
     lam: Fraction = 0.95
     """Lambda of generalised advantage estimation."""
     clip: Positive = 0.2
@@ -36,7 +40,7 @@ class PPOConfig(CriticSettings, RolloutConfig):
     """Clipping range of the critic's change in one update, in units of the returns' deviation."""
     tanh_mean: bool = False
     """Pass the mean of a Box's actions through tanh, as the policies of BC, SAC and TD3 do."""
-    initial_std: Positive = 0.6
+    initial_std: Positive = 0.9
     """First standard deviation of continuous actions, where the Box is -1 to 1."""
     memory: Memory | None = None
     """Recurrent layer after the hidden ones, which gradients cross for one horizon."""
@@ -47,19 +51,23 @@ class PPOConfig(CriticSettings, RolloutConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwinCriticConfig(CriticSettings, OffPolicyConfig):
+class TwinCriticConfig(CriticSettings, NoiseSettings, RewardSettings, OffPolicyConfig):
     """The settings that SAC and TD3 share."""
 
     num_envs: int = 4
     horizon: int = 1
-    batch_size: int = 256
-    hidden: tuple[int, ...] = (256, 256)
-    lr: float = 3e-4
-    steps_per_update: float = 1.0
+    lr_half_steps: int = 100_000
+    steps_per_update: float = 0.5
     capacity: int = 1_000_000
-    n_step: int = 1
+    warm_up: int = 4000
+    noise_hold: int = 16
     hindsight: int | None = None
-    tau: Fraction = 0.005
+    critic: Literal["normalized", "plain"] = "normalized"
+    """Kind of twin critics. Normalized ones have layer norm, read the action as strongly however
+    wide the observation is, and are less pessimistic than plain ones, of which the lower counts."""
+    policy_delay: Size = 2
+    """Updates of the critics for each of the actor and the targets."""
+    tau: Fraction = 0.03
     """Share of the way that the target networks move in each Polyak update."""
 
 
@@ -67,12 +75,13 @@ class TwinCriticConfig(CriticSettings, OffPolicyConfig):
 class SACConfig(TwinCriticConfig):
     """SAC: soft actor-critic, for a bounded Box or Discrete actions."""
 
-    initial_temperature: Positive = 0.2
-    """First weight of entropy, which is then learned."""
+    noise_hold: int = 4
+    initial_temperature: Positive | None = None
+    """First weight of entropy, which is then learned; by default 0.05 of a typical reward."""
     temperature: NonNegative | None = None
     """Fixed weight of entropy, in place of a learned one."""
     target_entropy: Real | None = None
-    """Entropy that the temperature is learned towards. By default it is -1 for each axis of a Box,
+    """Entropy that the temperature is learned towards. By default -0.5 for each axis of a Box,
     and for Discrete actions 0.3 of the most that there can be."""
     priority_exponent: Fraction = 0.0
     """Exponent of replay's priorities; 0 samples uniformly."""
@@ -93,8 +102,6 @@ class TD3Config(TwinCriticConfig, ReplayConfig):
     """Standard deviation of the noise on the target's action."""
     noise_clip: NonNegative = 0.5
     """Bound of the noise on the target's action."""
-    policy_delay: Size = 2
-    """Updates of the critics for each of the actor and the targets."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +131,7 @@ class BCConfig(OfflineConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class IQLConfig(OfflineConfig):
+class IQLConfig(RewardSettings, OfflineConfig):
     """IQL: implicit Q-learning, which improves on a dataset, given as --data."""
 
     n_step: Size = 1
@@ -133,5 +140,6 @@ class IQLConfig(OfflineConfig):
     """Share of the way that the target critics move in each Polyak update."""
     expectile: Fraction = 0.7
     """Expectile of the value loss: 0.5 values the data's own actions, and more its better ones."""
-    advantage_weight: NonNegative = 3.0
-    """Inverse temperature: an action is imitated in proportion to exp(this x its advantage)."""
+    advantage_weight: NonNegative | None = None
+    """Inverse temperature: an action is imitated in proportion to exp(this x its advantage). By
+    default it is 10 over a typical reward."""

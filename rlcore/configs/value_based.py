@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from rlcore.base import checks
-from rlcore.configs.common import Memory, ReplayConfig
+from rlcore.configs.common import Memory, NoiseSettings, ReplayConfig, RewardSettings
 from rlcore.configs.fields import Count, Fraction, NonNegative, Real, Size, within
 
 
 @dataclass(frozen=True, kw_only=True)
-class QConfig(ReplayConfig):
+class QConfig(NoiseSettings, RewardSettings, ReplayConfig):
     """The settings that DQN and R2D2 share."""
 
+    lr_half_steps: int = 20_000
+    n_step: int = 5
     dueling: bool = True
     """Predict the state's value and each action's advantage apart."""
     target_period: Size = 100
@@ -61,8 +63,8 @@ class R2D2Config(QConfig):
     """Sequences in each gradient step."""
     hidden: tuple[int, ...] = (64,)
     """Widths of the layers before the memory."""
+    lr_half_steps: int = 200_000
     steps_per_update: float = 32.0
-    n_step: int = 5
     memory: Memory = "lstm"
     """Kind of recurrent layer."""
     memory_size: Size = 64

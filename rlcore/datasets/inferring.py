@@ -34,8 +34,8 @@ def space_of(column: Nest, is_action: bool) -> Space:
         raise ValueError(
             "actions are whole numbers saved as floats, which may be discrete or not; pass a spec"
         )
-    reach = np.abs(column[np.isfinite(column)]).max(initial=1).astype(real)
-    return spaces.Box(-float(reach), float(reach), shape or (1,), real)
+    reach = np.abs(column).max(0, where=np.isfinite(column), initial=1).astype(real)
+    return spaces.Box(-reach.reshape(shape or (1,)), reach.reshape(shape or (1,)), dtype=real)
 
 
 def _needs_float64(column: NDArray[Any]) -> bool:

@@ -16,7 +16,7 @@ from rlcore.compute.devices import choose_device
 from rlcore.compute.randomness import seeded_weights
 from rlcore.compute.switch import is_tracing
 from rlcore.configs import Config, OfflineConfig, OffPolicyConfig
-from rlcore.data import masks, privileged
+from rlcore.data import actions, masks, privileged
 from rlcore.data.batch import Batch, Sample
 from rlcore.data.nest import Nest, map_leaves
 from rlcore.data.spec import Space, Spec, leaf_spaces
@@ -24,6 +24,7 @@ from rlcore.learners.action_spaces import ANY, ActionSpaces
 from rlcore.learners.batch_shapes import check_shapes
 from rlcore.learners.optimizers import Optimizers
 from rlcore.learners.rebinding import ModuleTracker
+from rlcore.learners.scales import RewardScale
 from rlcore.learners.targets import targets_in
 from rlcore.learners.updating import Trainable, UpdateRunner
 from rlcore.learners.updating import Update as Update
@@ -66,8 +67,8 @@ class Learner(Trainable):
             raise TypeError(f"spec is {spec!r}, expected a Spec such as envs.spec")
         if not isinstance(config, self.Config | None):
             raise TypeError(f"config is {config!r}, expected a {type(self).__name__}.Config")
-        self.check_action_space(spec.action_space)
         self.spec, self.config, self.device = spec, config or self.Config(), choose_device(device)
+        self.check_action_space(spec.action_space, self.config)
         self.own_net, self.updater = net is not None, UpdateRunner()
         self.in_minibatches = (
             hasattr(self.config, "epochs") or type(self).prepare is not Learner.prepare
@@ -82,6 +83,7 @@ class Learner(Trainable):
                 self._privileged, self.config.normalize_obs, self.network_spec(None).images
             )
         )
+        self.reward_scale = RewardScale(getattr(self.config, "normalize_reward", False))
         with seeded_weights(seeding.derive(seed, "weights")):
             self.build(net, seed)
         if not isinstance(getattr(self, "policy", None), NetworkPolicy):
@@ -111,6 +113,8 @@ class Learner(Trainable):
             self.policy.inputs.update(obs)
             if self.privileged_inputs is not None:
                 self.privileged_inputs.update(obs)
+        if self.reward_scale.on:
+            self.reward_scale.update(batch.reward, batch.weight)
 
     def check(self, batch: Batch) -> None:
         """Raise ValueError for a batch of arrays that it cannot learn from. It is not captured."""
@@ -144,13 +148,15 @@ class Learner(Trainable):
         return shapes
 
     @classmethod
-    def check_action_space(cls, space: Space) -> None:
+    def check_action_space(cls, given: Space, config: Any) -> None:
         """Raise ValueError for an action space that it cannot take, naming learners that can."""
+        space = given if config.plain_spaces else actions.without_huge_bounds(given)
         if not cls.action_spaces.includes(space):
             able = (each for each in _stock(Learner) if each.action_spaces.includes(space))
             names = sorted({each.__name__ for each in able} - {"Composed"})
+            huge = "" if space is given else ", whose bounds are too large to be meant as any"
             raise ValueError(
-                f"the action space is {space}; {cls.__name__} takes "
+                f"the action space is {given}{huge}; {cls.__name__} takes "
                 f"{cls.action_spaces.description}. These take that space: {', '.join(names)}"
             )
 
@@ -211,9 +217,9 @@ class Learner(Trainable):
         compute.refuse("reads `updates`, which is new at each call, and not `every(n)`")
         return self.updater.count
 
-    def every(self, period: int) -> bool:
-        """Whether this is one of every `period` updates."""
-        return compute.decide(functools.partial(self.updater.is_multiple, period))
+    def every(self, period: int, *, from_first: bool = False) -> bool:
+        """Whether this is one of every `period` updates: the last of them, or else the first."""
+        return compute.decide(functools.partial(self.updater.is_multiple, period, from_first))
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal numbers from the learner's own stream, the same on every device."""
@@ -229,8 +235,10 @@ class Learner(Trainable):
     def network_spec(self, net: EncoderFactory | None) -> NetworkSpec:
         """The encoder and hidden layers that the config describes."""
         config = self.config
-        images = ImageSettings(config.pixel_scale, config.channels, config.categories)
-        shape = config.hidden, config.activation, images, config.layer_norm
+        # A user's encoder may have been trained on pixels as they are usually scaled.
+        stretch = config.normalize_obs and not self.own_net
+        images = ImageSettings(config.pixel_scale, config.channels, config.categories, stretch)
+        shape = config.hidden, config.activation, images, config.layer_norm, config.plain_spaces
         return NetworkSpec(self._seen, net, *shape)
 
     def critic_spec(self, net: EncoderFactory | None) -> NetworkSpec:

@@ -11,6 +11,7 @@ from rlcore.data.nest import Nest
 from rlcore.learners import base
 from rlcore.learners.action_spaces import DISCRETE_AXES
 from rlcore.learners.adam import Adam
+from rlcore.learners.scales import RewardScale
 from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.ops import categorical_projection
@@ -47,15 +48,21 @@ class DQN(base.Learner):
             if config.atoms
             else None,
         )
+        self.policy.hold_noise(config.noise_hold)
+        if config.atoms:
+            # Its support is in the env's units, and its loss has none.
+            self.reward_scale = RewardScale(False)
         self.target = target_of(network)
         self.optimizer = Adam(network.parameters(), config.lr, config.max_grad_norm)
 
     def action_values(self, obs: Nest) -> Tensor:
         """The values [B, actions] for raw observations, given as tensors."""
-        return self.policy.action_values(self.policy.network(self.policy.inputs(obs)))
+        output = self.policy.network(self.policy.inputs(obs))
+        return self.reward_scale.restore(self.policy.action_values(output))
 
     def step(self, batch: Batch) -> base.Update:
-        config, policy, reward, discount = self.config, self.policy, batch.reward, batch.discount
+        config, policy, scale = self.config, self.policy, self.reward_scale
+        reward, discount = scale(batch.reward), batch.discount
         inputs, next_inputs = policy.inputs(batch.obs), policy.inputs(batch.next_obs)
         with torch.no_grad():
             later = self.target(next_inputs)
@@ -78,12 +85,12 @@ class DQN(base.Learner):
             target = (reward + discount * next_value).to(value.dtype)
             target = target if value.dim() == 1 else target[:, None].expand_as(value)
             errors = self._over_axes(functional.huber_loss(value, target, reduction="none"))
-            priorities = self._over_axes((target - value.detach()).abs())
+            priorities = scale.restore(self._over_axes((target - value.detach()).abs()))
         loss = (batch.weight * errors).mean()
         self.optimizer.minimize(loss)
         if config.tau or self.every(config.target_period):
             polyak_update(self.target, policy.network, config.tau or 1.0)
-        return base.Update({"loss": loss, "value": value.mean()}, priorities)
+        return base.Update({"loss": loss, "value": scale.restore(value.mean())}, priorities)
 
     def _of(self, by_action: Tensor, action: Tensor) -> Tensor:
         """The entries of [B, actions, ...] for each row's actions, in at least float32."""

@@ -7,7 +7,7 @@ from torch import Tensor
 from rlcore.configs import IQLConfig
 from rlcore.data.batch import Batch
 from rlcore.data.nest import Nest
-from rlcore.learners import base
+from rlcore.learners import base, imitation
 from rlcore.learners.action_spaces import DISCRETE_OR_BOX
 from rlcore.learners.adam import Adam
 from rlcore.learners.targets import polyak_update, target_of
@@ -16,7 +16,7 @@ from rlcore.nets.networks import Critics
 from rlcore.policies import CategoricalPolicy, GaussianPolicy
 from rlcore.policies.stochastic import outputs_for
 
-_LARGEST_WEIGHT = 100.0
+_ADVANTAGE_WEIGHT, _LARGEST_WEIGHT = 10.0, 100.0
 _LOG_STD_FLOOR = -3.0
 
 
@@ -38,6 +38,7 @@ class IQL(base.Learner):
         self.policy = (CategoricalPolicy if discrete else GaussianPolicy)(
             self.spec, self.network(self._size, net), normalize=config.normalize_obs, seed=seed
         )
+        imitation.add_action_scale(self.policy)
         self.critics, self.baseline = (
             Critics(self.network_spec(net), self._size),
             self.network(1, net),
@@ -50,19 +51,25 @@ class IQL(base.Learner):
 
     def value(self, obs: Nest) -> Tensor:
         """The expectile [B] of the data's action values, for raw observations given as tensors."""
-        return self.baseline(self.policy.inputs(obs))[:, 0]  # type: ignore[no-any-return]
+        return self.reward_scale.restore(self.baseline(self.policy.inputs(obs))[:, 0])
+
+    def observe(self, batch: Batch) -> None:
+        super().observe(batch)
+        imitation.observe_actions(self.policy, batch)
 
     def step(self, batch: Batch) -> base.Update:
         config, policy, action, weight = self.config, self.policy, batch.action, batch.weight
         inputs, next_inputs = policy.inputs(batch.obs), policy.inputs(batch.next_obs)
+        rewards, actions = self.reward_scale, imitation.action_scale(policy)
         if isinstance(policy, GaussianPolicy):
-            draw = valued = policy.unit_action(action)
+            draw = policy.unit_action(action)
+            valued = draw if actions is None else actions.clipped(draw)
         else:
             draw = policy.codec.from_env(action)
             valued = (draw[:, None] == torch.arange(self._size, device=self.device)).float()
         with torch.no_grad():
             action_value = self.targets(inputs, valued).amin(0).float()
-            target = batch.reward + batch.discount * self.baseline(next_inputs)[:, 0]
+            target = rewards(batch.reward) + batch.discount * self.baseline(next_inputs)[:, 0]
 
         advantage = action_value - self.baseline(inputs)[:, 0]
         expectile_weight = torch.where(advantage > 0, config.expectile, 1 - config.expectile)
@@ -74,15 +81,20 @@ class IQL(base.Learner):
         self.critic_optimizer.minimize(critic_loss)
         polyak_update(self.targets, self.critics, config.tau)
 
-        advantage_weight = (
-            (config.advantage_weight * advantage.detach()).exp().clamp(max=_LARGEST_WEIGHT)
-        )
+        given = config.advantage_weight
+        sharpness = _ADVANTAGE_WEIGHT if given is None else given * rewards.unit
+        advantage_weight = (sharpness * advantage.detach()).exp().clamp(max=_LARGEST_WEIGHT)
         log_prob = policy.distribution_from(policy.network(inputs)).log_prob(draw)
         actor_loss = -(weight * advantage_weight * log_prob).mean()
         self.actor_optimizer.minimize(actor_loss)
         if isinstance(policy, GaussianPolicy):
             # On an axis that the data never varies, the likelihood would grow without end.
-            policy.log_std.detach().clamp_(min=_LOG_STD_FLOOR)
+            log_std = policy.log_std.detach()
+            if actions is None:
+                log_std.clamp_(min=_LOG_STD_FLOOR)
+            else:
+                of_data = actions.scale.log()
+                log_std.clamp_(of_data + _LOG_STD_FLOOR, of_data)
 
         losses = {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}
-        return base.Update(losses, error.detach().abs().mean(0))
+        return base.Update(losses, rewards.restore(error.detach().abs().mean(0)))

@@ -16,9 +16,10 @@ from rlcore.data.batch import Batch, Rollout
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
+from rlcore.learners.scales import ReturnScale
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.networks import Network, critic_head
-from rlcore.nets.normalizer import Normalizer
+from rlcore.nets.normalizer import TINY
 from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.ops import gae, vtrace
 from rlcore.policies.stochastic import StochasticPolicy, outputs_for, stochastic_policy
@@ -63,8 +64,9 @@ class PPO(base.Learner):
             initial_std=config.initial_std,
             tanh_mean=config.tanh_mean,
         )
-        # The critic predicts standardised returns, so one learning rate suits any reward scale.
-        self.return_scale = Normalizer(())
+        if config.noise_hold > 1:
+            self.policy.hold_part_of_noise(config.noise_hold)
+        self.return_scale = ReturnScale()
         trained = [*self.policy.parameters(), *self.critic.parameters()]
         self.optimizer = Adam(trained, config.lr, config.max_grad_norm, eps=1e-5)
         if config.critic_lr is not None:
@@ -116,8 +118,10 @@ class PPO(base.Learner):
                 checks.integer("draw", draw, 0, int(actions.n) - 1)
 
     def row_shapes(self) -> dict[str, Nest]:
-        draw = [] if self.policy.codec.is_discrete else [sum(self.policy.draws_per_step())]
-        return super().row_shapes() | {"draw": draw, "restarted": [], "first": []}
+        codec = self.policy.codec
+        draw = [] if codec.is_discrete else [len(codec.choices) + codec.continuous]
+        held = {"held_noise": [codec.width + codec.continuous], "held_log_ratio": []}
+        return super().row_shapes() | {"draw": draw, "restarted": [], "first": []} | held
 
     def update(self, batch: Batch) -> base.Update:
         if len(batch.shape) != 2 or not all(name in batch for name in self.needs):
@@ -135,6 +139,8 @@ class PPO(base.Learner):
         value = self.return_scale.restore(output).view(batch.shape)
         next_value = self._next_values(batch, value, after)
         reward, log_prob = batch.reward.float(), steps.log_prob
+        if self._has_held_noise(steps):
+            log_prob = log_prob + steps.held_log_ratio
         if "restarted" in batch:
             # Such a row is no transition. This reward makes its advantage 0.
             reward = torch.where(batch.restarted, value - config.gamma * next_value, reward)
@@ -142,26 +148,32 @@ class PPO(base.Learner):
         series = reward, value, next_value, batch.terminated, batch.truncated
         if config.vtrace:
             # The clipped ratio then starts at 1, and V-trace alone answers for the actors' lag.
-            log_prob = self._distribution(actor(seen), steps).log_prob(steps.draw)
-            log_rho = log_prob.view(batch.shape) - batch.log_prob
+            acted, log_prob = (
+                log_prob,
+                self._log_prob(self._distribution(actor(seen), steps), steps),
+            )
+            log_rho = (log_prob - acted).view(batch.shape)
             target, advantage = vtrace(*series, log_rho, gamma=config.gamma, lam=config.lam)
         else:
             advantage = gae(*series, gamma=config.gamma, lam=config.lam)
             target = advantage + value
         target, advantage = target.flatten(), advantage.flatten()
-        self.return_scale.update(target)
+        self.return_scale.follow(target, self.critic)
+        unit = self.return_scale.scale.clamp(min=TINY)
+        target, output = self.return_scale(target), self.return_scale(value.flatten())
+        advantage = advantage / unit
         mean, variance = ranks.moments(advantage)
-        unexplained = ranks.moments(target - value.flatten())[1] if config.vtrace else variance
+        unexplained = ranks.moments(target - output)[1] if config.vtrace else variance
         share = unexplained / ranks.moments(target)[1]
         self.explained_variance.copy_(torch.where(share.isfinite(), 1 - share, 0))
         self.within_kl.fill_(True)
 
         kept = ["obs", "draw"] + [masks.KEY] * self.policy.needs_mask
-        kept += ["first"] * (state is not None)
+        kept += ["first"] * (state is not None) + ["held_noise"] * self._has_held_noise(steps)
         rows = {name: steps[name] for name in kept} | {
             "log_prob": log_prob,
             "advantage": (advantage - mean) / (variance.sqrt() + 1e-8),
-            "target": self.return_scale(target),
+            "target": target,
         }
         rows |= {} if config.value_clip is None else {"old_output": output}
         if state is None:
@@ -175,7 +187,7 @@ class PPO(base.Learner):
             batch = Batch(map_leaves(lambda x: x.transpose(0, 1).flatten(0, 1), batch.steps))
         seen, actor, _ = self._shared(batch, state)
         distribution, advantage = self._distribution(actor(seen), batch), batch.advantage
-        log_ratio = distribution.log_prob(batch.draw) - batch.log_prob
+        log_ratio = self._log_prob(distribution, batch) - batch.log_prob
         ratio, entropy = log_ratio.exp(), distribution.entropy().mean()
         clipped = ratio.clamp(1 - config.clip, 1 + config.clip)
         policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
@@ -191,6 +203,22 @@ class PPO(base.Learner):
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         metrics |= {"approx_kl": kl, "clip_fraction": (ratio != clipped).float().mean()}
         return base.Update(metrics | {"explained_variance": self.explained_variance.clone()})
+
+    def observe(self, batch: Batch) -> None:
+        super().observe(batch)
+        if self.policy.holds_part:
+            varies = batch.reward.amin() < batch.reward.amax()
+            ends_matter = (batch.terminated.bool() & (batch.reward != 0)).any()
+            self.policy.held.adapt(ranks.mean((varies | ends_matter).float()) > 0)
+
+    def _has_held_noise(self, steps: Batch) -> bool:
+        return self.policy.holds_part and "held_noise" in steps
+
+    def _log_prob(self, distribution: Any, steps: Batch) -> Tensor:
+        """Of each step's draw, given the part of its noise that was held."""
+        if self._has_held_noise(steps):
+            distribution = distribution.given(steps.held_noise, self.policy.held.share)
+        return distribution.log_prob(steps.draw)  # type: ignore[no-any-return]
 
     def _value_loss(self, output: Tensor, batch: Batch) -> Tensor:
         if (clip := self.config.value_clip) is None:

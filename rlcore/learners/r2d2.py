@@ -15,7 +15,7 @@ from rlcore.learners.adam import Adam
 from rlcore.learners.targets import polyak_update, target_of
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.nets.recurrent import RecurrentNetwork
-from rlcore.ops import sequence_td
+from rlcore.ops import sequence_td, value_rescale, value_unscale
 from rlcore.policies import EpsilonGreedyPolicy
 from rlcore.policies.distributions import MASKED_LOGIT
 from rlcore.replay import Sequences
@@ -76,6 +76,7 @@ class R2D2(base.Learner):
             epsilon=config.epsilon_end,
             spread=config.epsilon_spread or 0,
         )
+        self.policy.hold_noise(config.noise_hold)
         self.target = target_of(network)
         self.optimizer = Adam(network.parameters(), config.lr, config.max_grad_norm)
 
@@ -90,7 +91,8 @@ class R2D2(base.Learner):
         """The values [T, actions] along an episode's raw observations; rescaled if that is on."""
         network: Any = self.policy.network
         start = torch.zeros(1, network.state_size, device=self.device)
-        return self.policy.action_values(network.unroll(self.policy.inputs(obs), start))[:, 0]
+        output = network.unroll(self.policy.inputs(obs), start)
+        return self._in_env_units(self.policy.action_values(output)[:, 0])
 
     def check(self, batch: Batch) -> None:
         config = self.config
@@ -119,6 +121,8 @@ class R2D2(base.Learner):
         count, length = len(batch), batch.length - batch.burn_in
         one_each = batch.burn_in + length * torch.arange(count, device=self.device) // count
         self.policy.inputs.update(at_rows(batch.obs, one_each[None], flat=True))
+        real = torch.arange(batch.reward.shape[1], device=self.device) < batch.length[:, None]
+        self.reward_scale.update(batch.reward.masked_fill(~real, 0), real * batch.weight[:, None])
 
     def step(self, batch: Batch) -> base.Update:
         config, trained = self.config, self._trained(batch)
@@ -134,7 +138,14 @@ class R2D2(base.Learner):
         if trained.axes > 1:
             priorities = priorities.view(-1, trained.axes).mean(1)
         value = trained.values[0].gather(1, trained.action[0, :, None]).mean()
-        return base.Update({"loss": loss, "value": value} | metrics, priorities)
+        metrics = {"loss": loss, "value": self._in_env_units(value)} | metrics
+        return base.Update(metrics, self.reward_scale.restore(priorities))
+
+    def _in_env_units(self, values: Tensor) -> Tensor:
+        if not self.config.rescale:
+            return self.reward_scale.restore(values)
+        restored = self.reward_scale.restore(value_unscale(values, _RESCALING_EPS))
+        return value_rescale(restored, _RESCALING_EPS)
 
     def _loss(
         self, batch: Batch, trained: TrainedSteps, error: Tensor, weight: Tensor
@@ -189,7 +200,7 @@ class R2D2(base.Learner):
             by_axis(target_values),
             allowed,
             action.view(config.length, -1),
-            _repeated(at_rows(batch.reward, rows[:-1]), axes),
+            _repeated(self.reward_scale(at_rows(batch.reward, rows[:-1])), axes),
             _repeated(batch.length - burn_in, axes),
             _repeated(batch.terminated, axes),
             rows[:-1],

@@ -39,7 +39,9 @@ class R2D3(R2D2):
         if trained.allowed is not None:
             rivals = trained.allowed[:-1].scatter(2, trained.action[..., None], True)
             values = values.masked_fill(~rivals, MASKED_LOGIT)
-        shortfall = margin_loss(values, trained.action, expert, margin=config.margin)
+        shortfall = margin_loss(
+            values, trained.action, expert, margin=self.reward_scale(config.margin)
+        )
         squares = [p.square().sum() for p in self.policy.parameters()]
         terms = {
             "n_step_loss": (config.n_step_weight, (weight * error.square()).sum()),

@@ -20,6 +20,8 @@ from rlcore.policies import Categorical, CategoricalPolicy, SquashedGaussianPoli
 
 # Of the entropy of a uniform choice. The paper's 0.98 leaves the policy close to random.
 _DISCRETE_ENTROPY_SHARE = 0.3
+_ENTROPY_PER_AXIS = -0.5
+_FIRST_TEMPERATURE = 0.05
 
 
 class SAC(base.Learner):
@@ -30,6 +32,8 @@ class SAC(base.Learner):
     action_spaces = DISCRETE_OR_BOX
     config: SACConfig
     policy: SquashedGaussianPolicy | CategoricalPolicy
+    actor_loss: Tensor
+    entropy: Tensor
 
     def build(self, net: EncoderFactory | None, seed: int | None) -> None:
         config, space, critic = self.config, self.spec.action_space, self.critic_spec(net)
@@ -38,9 +42,14 @@ class SAC(base.Learner):
         self.policy = (CategoricalPolicy if discrete else SquashedGaussianPolicy)(
             self.spec, network, normalize=config.normalize_obs, seed=seed
         )
-        self.critics = Critics(critic, size, choices=masks.width(space) or 1)
+        self.policy.hold_noise(config.noise_hold)
+        normalized = config.critic != "plain"
+        self.critics = Critics(critic, size, choices=masks.width(space) or 1, normalized=normalized)
         self.targets = target_of(self.critics)
-        self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
+        first = config.initial_temperature or _FIRST_TEMPERATURE
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(first)))
+        for name in ("actor_loss", "entropy"):
+            self.register_buffer(name, torch.zeros(()), persistent=False)
         actor = [*self.policy.parameters(), self.log_temperature]
         self.actor_optimizer = Adam(actor, config.lr, config.max_grad_norm)
         critic_lr = config.critic_lr or config.lr
@@ -48,44 +57,54 @@ class SAC(base.Learner):
 
     def action_values(self, obs: Nest, action: Tensor) -> Tensor:
         """Each critic's values [2, B], for raw observations and actions given as tensors."""
-        return self._values(self.critic_inputs(obs, self.policy.inputs(obs)), action)
+        seen = self.critic_inputs(obs, self.policy.inputs(obs))
+        return self.reward_scale.restore(self._values(seen, action))
 
     def step(self, batch: Batch) -> base.Update:
         policy, config, size = self.policy, self.config, self.policy.codec.continuous
-        noise = self.normal(2, len(batch), size) if size else (None, None)
+        scale, moves_actor = self.reward_scale, self.every(config.policy_delay, from_first=True)
+        noise = self.normal(1 + moves_actor, len(batch), size) if size else (None, None)
         inputs, next_inputs = policy.inputs(batch.obs), policy.inputs(batch.next_obs)
         seen = self.critic_inputs(batch.obs, inputs)
         mask, next_mask = self.action_mask(batch), self.action_mask(batch, successor=True)
         with torch.no_grad():
-            temperature = self.log_temperature.exp()
-            if config.temperature is not None:
-                temperature = torch.full_like(temperature, config.temperature)
+            temperature = self._temperature()
             next_seen = self.critic_inputs(batch.next_obs, next_inputs)
             value, log_prob = self._expected(
                 self.targets, next_inputs, next_seen, next_mask, noise[0]
             )
             next_value = value - temperature * log_prob
-            target = torch.addcmul(batch.reward, batch.discount, next_value).to(next_value.dtype)
+            target = torch.addcmul(scale(batch.reward), batch.discount, next_value).to(value.dtype)
 
         error = self._values(seen, batch.action) - target
         critic_loss = (batch.weight * error.square()).mean()
         self.critic_optimizer.minimize(critic_loss)
 
-        value, log_prob = self._expected(self.critics, inputs, seen, mask, noise[1])
-        entropy = -log_prob.mean()
-        loss = actor_loss = -value.mean() - temperature * entropy
-        if config.temperature is None:
-            loss = loss + self.log_temperature * (entropy.detach() - self._target_entropy(mask))
-        self.actor_optimizer.minimize(loss)
+        if moves_actor:
+            value, log_prob = self._expected(self.critics, inputs, seen, mask, noise[1])
+            entropy = -log_prob.mean()
+            loss = actor_loss = -value.mean() - temperature * entropy
+            if config.temperature is None:
+                loss = loss + self.log_temperature * (entropy.detach() - self._target_entropy(mask))
+            self.actor_optimizer.minimize(loss)
+            polyak_update(self.targets, self.critics, config.tau)
+            self.actor_loss.copy_(actor_loss.detach())
+            self.entropy.copy_(entropy.detach())
 
-        polyak_update(self.targets, self.critics, config.tau)
         metrics = {
             "critic_loss": critic_loss,
-            "actor_loss": actor_loss,
-            "entropy": entropy,
-            "temperature": temperature,
+            "actor_loss": self.actor_loss.clone(),
+            "entropy": self.entropy.clone(),
+            "temperature": scale.restore(temperature),
         }
-        return base.Update(metrics, error.detach().abs().mean(0))
+        return base.Update(metrics, scale.restore(error.detach().abs().mean(0)))
+
+    def _temperature(self) -> Tensor:
+        """In the critics' units. One that the user gave, even to start from, is in the env's."""
+        config, learned = self.config, self.log_temperature.exp()
+        if config.temperature is not None:
+            return self.reward_scale(config.temperature)  # type: ignore[no-any-return]
+        return learned if config.initial_temperature is None else self.reward_scale(learned)
 
     def _values(self, seen: Nest, action: Tensor) -> Tensor:
         flat = self.policy.codec.from_env(action)
@@ -102,18 +121,18 @@ class SAC(base.Learner):
         """
         distribution = self.policy.distribution_from(self.policy.network(inputs), mask)
         if isinstance(distribution, Categorical):
-            values = critics(seen).detach().amin(0)
+            values = critics.cautious(critics(seen).detach())
             return (distribution.log_probs.exp() * values).sum(1), -distribution.entropy()
         assert noise is not None
         action, log_prob = distribution.sample_with_log_prob(noise)
-        return torch.minimum(*critics(seen, action)), log_prob
+        return critics.cautious(critics(seen, action)), log_prob
 
     def _target_entropy(self, mask: Tensor | None) -> Tensor | float:
         codec = self.policy.codec
         if self.config.target_entropy is not None:
             return self.config.target_entropy
         if not codec.is_discrete:
-            return -float(codec.continuous)
+            return _ENTROPY_PER_AXIS * codec.continuous
         if mask is None:
             return _DISCRETE_ENTROPY_SHARE * math.log(codec.width)
         return _DISCRETE_ENTROPY_SHARE * masks.allowed(mask).sum(1).float().log().mean()  # type: ignore[no-any-return]

@@ -39,11 +39,12 @@ class TD3(base.Learner):
     def action_values(self, obs: Nest, action: Tensor) -> Tensor:
         """Each critic's values [2, B], for raw observations and actions given as tensors."""
         seen = self.critic_inputs(obs, self.policy.inputs(obs))
-        return self.critics(seen, self.policy.unit_action(action))  # type: ignore[no-any-return]
+        return self.reward_scale.restore(self.critics(seen, self.policy.unit_action(action)))
 
     def _build_critics(self, net: EncoderFactory | None, size: int) -> None:
         config, actor, self._size = self.config, self.policy.network, size
-        self.critics = Critics(self.critic_spec(net), size)
+        self.policy.hold_noise(config.noise_hold)
+        self.critics = Critics(self.critic_spec(net), size, normalized=config.critic != "plain")
         self.targets, self.actor_target = target_of(self.critics), target_of(actor)
         self.actor_optimizer, self.critic_optimizer = (
             Adam(module.parameters(), lr or config.lr, config.max_grad_norm)
@@ -76,7 +77,8 @@ class TD3(base.Learner):
             noise = noise.clamp(-config.noise_clip, config.noise_clip)
             next_action = self._chosen((self.actor_target(next_inputs).tanh() + noise).clamp(-1, 1))
             next_seen = self.critic_inputs(batch.next_obs, next_inputs)
-            target = batch.reward + batch.discount * self.targets(next_seen, next_action).amin(0)
+            next_value = self.targets.cautious(self.targets(next_seen, next_action))
+            target = self.reward_scale(batch.reward) + batch.discount * next_value
 
         error = self.critics(seen, action) - target
         metrics = {"critic_loss": (weight * error.square()).mean()}
@@ -89,4 +91,4 @@ class TD3(base.Learner):
             self.actor_optimizer.minimize(metrics["actor_loss"])
             polyak_update(self.targets, self.critics, config.tau)
             polyak_update(self.actor_target, actor, config.tau)
-        return base.Update(metrics, error.detach().abs().mean(0))
+        return base.Update(metrics, self.reward_scale.restore(error.detach().abs().mean(0)))

@@ -40,7 +40,9 @@ class TD3VAE(TD3):
             continuous_size(self.spec.action_space),
         )
         size = config.latent_size or 2 * actions
-        self.flatten = StockEncoder(network_spec.space, network_spec.images, convolve=False)
+        self.flatten = StockEncoder(
+            network_spec.space, network_spec.images, config.plain_spaces, convolve=False
+        ).requires_grad_(False)
         self.policy = policy = LatentPolicy(
             self.spec,
             network_spec,
@@ -67,7 +69,7 @@ class TD3VAE(TD3):
     def action_values(self, obs: Nest, action: Tensor) -> Tensor:
         inputs, unit = self.policy.inputs(obs), self.policy.unit_action(action)
         latent = self._encode(self.policy.context(inputs), unit)[0]
-        return self.critics(self.critic_inputs(obs, inputs), latent)  # type: ignore[no-any-return]
+        return self.reward_scale.restore(self.critics(self.critic_inputs(obs, inputs), latent))
 
     def row_shapes(self) -> dict[str, Nest]:
         return super().row_shapes() | {"warm_up": [], "latent": [self._size]}
@@ -91,6 +93,8 @@ class TD3VAE(TD3):
             latent = self._encode(context, action)[0].to(self.usual_error.dtype)
             fresh_error = self._error(context, latent, action, change)
             self._track(latent, fresh_error)
+            # Replay takes priorities to be in the rewards' units.
+            fresh_error = self.reward_scale.restore(fresh_error)
             if not self._any_for_td3:
                 return base.Update(metrics, fresh_error)
             if "latent" in batch:

@@ -79,8 +79,8 @@ class UpdateRunner(Unwatched):
         found = {name: part.status for name, part in parts.items() if part.status}
         return found | ({"update": self._graphs.status} if self._graphs.status else {})
 
-    def is_multiple(self, period: int) -> bool:
-        return self.count % period == 0
+    def is_multiple(self, period: int, offset: int) -> bool:
+        return (self.count - offset) % period == 0
 
     def refresh(self, learner: Trainable) -> None:
         """Bring the optimisers and targets up to date with the learner's modules."""

@@ -4,7 +4,7 @@ from rlcore.loop.collecting import Collect, Explore, Fetch, Roll, WarmUp
 from rlcore.loop.context import Context, OfflineContext, OnlineContext, per_iteration
 from rlcore.loop.engine import Stage, run
 from rlcore.loop.evaluating import Evaluate
-from rlcore.loop.learning import AnnealLearningRate, Learn, Pretrain
+from rlcore.loop.learning import AnnealLearningRate, DecayLearningRate, Learn, Pretrain
 from rlcore.loop.logging import Log
 from rlcore.loop.saving import Checkpoint, SavePolicy
 from rlcore.loop.stopping import StopAtEpochs, StopAtScore, StopAtSteps, StopAtTime
@@ -17,6 +17,7 @@ __all__ = [
     "Checkpoint",
     "Collect",
     "Context",
+    "DecayLearningRate",
     "Evaluate",
     "Explore",
     "Fetch",

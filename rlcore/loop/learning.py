@@ -33,6 +33,18 @@ class AnnealLearningRate:
 
 
 @dataclass
+class DecayLearningRate:
+    """Lowers the learning rate as an inverse square root, to half at `steps` and `end` at least."""
+
+    learner: Learner
+    steps: int
+    end: float = 0.1
+
+    def __call__(self, ctx: Context) -> None:
+        self.learner.scale_lr(max((1 + 3 * ctx.steps / self.steps) ** -0.5, self.end))
+
+
+@dataclass
 class Learn:
     """Updates on the iteration's batch or, given a buffer, on samples of it.
 

@@ -18,7 +18,7 @@ class Sampler:
     """
 
     def __init__(self, learner: Learner, buffer: ReplayBuffer | Mix) -> None:
-        self._buffer, self._size = buffer, learner.config.batch_size
+        self._learner, self._buffer, self._size = learner, buffer, learner.config.batch_size
         self._staging = staging_for(learner, learner.device)
         self._prioritized = isinstance(buffer, Mix) or buffer.sampler is not None
         self._example: Sample | None = None
@@ -37,6 +37,8 @@ class Sampler:
     def prioritize(self, sample: Sample, priorities: Tensor | None) -> None:
         if not self._prioritized or priorities is None:
             return
+        # Replay's least priority and its first are plain numbers, which have to suit any env.
+        priorities = self._learner.reward_scale(priorities)
         if self._staging is None:
             self._flush()
             self._buffer.update_priorities(sample.key, priorities.numpy(force=True))

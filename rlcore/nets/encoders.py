@@ -1,12 +1,14 @@
 """Encoders, which turn prepared observations into a row of features each."""
 
+import itertools
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlcore.data.nest import Nest, leaves, map_leaves
@@ -17,18 +19,27 @@ EncoderFactory: TypeAlias = Callable[[], nn.Module]
 
 # The filters, kernel and stride of each layer, by the shortest side that they are for.
 _CONVOLUTIONS = {36: ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 12: ((16, 3, 2), (32, 3, 2))}
+_MOST_ONE_HOT, _MOST_TABLE_ROWS, _EMBEDDING_SIZE = 512, 4096, 32
 
 
 class StockEncoder(nn.Module):
-    """Every leaf side by side: categories one-hot, and all but small images through a CNN."""
+    """Every leaf side by side: categories one-hot or embedded, all but small images through a CNN.
 
-    def __init__(self, space: Space, images: ImageSettings, *, convolve: bool = True) -> None:
+    `plain` is the config's `plain_spaces`.
+    """
+
+    def __init__(
+        self, space: Space, images: ImageSettings, plain: bool = False, *, convolve: bool = True
+    ) -> None:
         super().__init__()
 
         def coder(leaf: Space) -> nn.Module | None:
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-                return _OneHot(leaf)
-            return _cnn(ImageReader(leaf, images).shape) if convolve and is_image(leaf) else None
+                low, high = map(np.ravel, integer_bounds(leaf) or ())
+                few = plain or (high - low < _MOST_ONE_HOT).all()
+                return (_OneHot if few else _Embedding)(low, high - low + 1)
+            convolves = convolve and is_image(leaf)
+            return _cnn(ImageReader(leaf, images).shape, plain) if convolves else None
 
         found = [coder(leaf) for leaf in leaves(leaf_spaces(space))]
         self._coded = [each is not None for each in found]
@@ -46,10 +57,8 @@ class StockEncoder(nn.Module):
 class _OneHot(nn.Module):
     offsets: Tensor
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, low: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
         super().__init__()
-        low, high = map(np.ravel, integer_bounds(space) or ())
-        sizes = high - low + 1
         self._width = int(sizes.sum())
         self.register_buffer(
             "offsets", torch.tensor(sizes.cumsum() - sizes - low), persistent=False
@@ -61,21 +70,55 @@ class _OneHot(nn.Module):
         return coded.scatter_(1, _rows(values) + self.offsets, 1.0)
 
 
+class _Embedding(nn.Module):
+    """A learned vector for each axis: the sum of one for each of its value's digits in base 4,096.
+
+    One row for every value would have each step of the optimiser go through them all.
+    """
+
+    def __init__(self, low: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
+        super().__init__()
+        self._low, self.tables = low.tolist(), nn.ModuleList()
+        for size in sizes.tolist():
+            self.tables.append(digits := nn.ModuleList())
+            while size > 1 or not digits:
+                digits.append(nn.Embedding(min(size, _MOST_TABLE_ROWS), _EMBEDDING_SIZE))
+                size = -(-size // _MOST_TABLE_ROWS)
+
+    def forward(self, values: Tensor) -> Tensor:
+        vectors = []
+        digits: Any
+        for value, low, digits in zip(_rows(values).unbind(1), self._low, self.tables, strict=True):
+            rest, total = value - low, 0
+            for table in digits:
+                rest, total = rest // _MOST_TABLE_ROWS, total + table(rest % _MOST_TABLE_ROWS)
+            vectors.append(total)
+        return torch.cat(vectors, 1)  # type: ignore[arg-type]
+
+
 class _Convolutions(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         # The layout that oneDNN and cuDNN work in.
         return super().forward(input.contiguous(memory_format=torch.channels_last))  # type: ignore[no-any-return, no-untyped-call]
 
 
-def _cnn(shape: tuple[int, ...]) -> nn.Module | None:
-    depth, layers = shape[0], list[nn.Module]()
+def _cnn(shape: tuple[int, ...], plain: bool) -> nn.Module | None:
+    (depth, *sides), layers = shape, list[nn.Module]()
     fitting = (plan for side, plan in _CONVOLUTIONS.items() if min(shape[1:]) >= side)
     for filters, kernel, stride in next(fitting, ()):
-        # Padded where a stride would otherwise never reach the last row or column.
-        padding = 1 if (kernel, stride) == (3, 2) else 0
-        layers += [nn.Conv2d(depth, filters, kernel, stride, padding), nn.ReLU()]
+        least = 1 if (kernel, stride) == (3, 2) else 0
+        pads = [least if plain else _padding(side, kernel, stride, least) for side in sides]
+        layers += [nn.Conv2d(depth, filters, kernel, stride, (pads[0], pads[1])), nn.ReLU()]
+        sides = [
+            (side + 2 * pad - kernel) // stride + 1 for side, pad in zip(sides, pads, strict=True)
+        ]
         depth = filters
     return _Convolutions(*layers, nn.Flatten()) if layers else None
+
+
+def _padding(side: int, kernel: int, stride: int, least: int) -> int:
+    """The least with which the stride leaves nothing but padding unread at the far edge."""
+    return next(pad for pad in itertools.count(least) if (side + 2 * pad - kernel) % stride <= pad)
 
 
 def _rows(leaf: Tensor) -> Tensor:
@@ -83,12 +126,12 @@ def _rows(leaf: Tensor) -> Tensor:
 
 
 def build_encoder(
-    space: Space, net: EncoderFactory | None, images: ImageSettings
+    space: Space, net: EncoderFactory | None, images: ImageSettings, plain: bool
 ) -> tuple[nn.Module, int]:
     """The user's encoder or the stock one, and how many features it gives."""
     if isinstance(net, nn.Module) or not (net is None or callable(net)):
         raise TypeError(f"net is {type(net).__name__}, expected a function that builds a module")
-    encoder = StockEncoder(space, images) if net is None else net()
+    encoder = StockEncoder(space, images, plain) if net is None else net()
     if not isinstance(encoder, nn.Module):
         raise TypeError(f"net returned {encoder!r}, expected a torch module")
     # The learner moves it to its own device, along with the rest.

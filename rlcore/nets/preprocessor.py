@@ -17,7 +17,7 @@ from rlcore.nets.normalizer import Normalizer
 class Preprocessor(nn.Module):
     """Keeps the nesting, and makes Box leaves float32 and the others int64.
 
-    ImageSettings are read as `images` says. With `normalize`, other Box leaves are standardised and
+    Images are read as `images` says. With `normalize`, other Box leaves are standardised and
     clipped to 10 deviations.
     """
 
@@ -63,6 +63,7 @@ class Preprocessor(nn.Module):
     def update(self, obs: Nest) -> None:
         """Move the statistics towards raw observations shaped [B, ...]."""
         self._each(Normalizer, Normalizer.update, obs)
+        self._each(ImageReader, ImageReader.update, obs)
 
     def _readers(self) -> Iterator[nn.Module | None]:
         """The normaliser or image reader of each leaf in turn, or None where it has neither."""

@@ -55,13 +55,13 @@ def sequence_td(
     return (target - taken).masked_fill(~real, 0)[burn_in:]
 
 
-def margin_loss(q: Tensor, action: Tensor, is_expert: Tensor, *, margin: float) -> Tensor:
+def margin_loss(q: Tensor, action: Tensor, is_expert: Tensor, *, margin: float | Tensor) -> Tensor:
     """How far an expert's action is from leading all others by `margin`; 0 on other steps.
 
     `q` is [..., actions], and the rest and the result are [...].
     """
     index = action.long()[..., None]
-    rivals = q + torch.full_like(q, margin).scatter(-1, index, 0.0)
+    rivals = q + margin * torch.ones_like(q).scatter(-1, index, 0.0)
     return (rivals.amax(-1) - q.gather(-1, index)[..., 0]).masked_fill(~is_expert.bool(), 0)
 
 

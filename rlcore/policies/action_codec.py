@@ -11,22 +11,28 @@ from torch import Tensor, nn
 from rlcore.data import actions, masks
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import Space, integer_bounds, leaf_spaces
+from rlcore.nets.normalizer import Precise
 from rlcore.policies.distributions import MASKED_LOGIT, mask_logits
 
 
-class BoxScale(nn.Module):
-    """A scale on which a Box is [-1, 1]. An axis without both bounds keeps its own."""
+class BoxScale(Precise):
+    """A scale on which a Box is [-1, 1]. An axis without both bounds keeps its own unit, and is
+    centred on 0 or, if that is not a unit inside its one bound, on the nearest point that is."""
 
     centre: Tensor
     radius: Tensor
     low: Tensor
     high: Tensor
 
-    def __init__(self, box: spaces.Box) -> None:
+    def __init__(self, box: spaces.Box, plain: bool) -> None:
         super().__init__()
+        box = box if plain else actions.without_huge_bounds(box)
         self._is_whole, self._dtype = box.low.dtype.kind != "f", _torch_dtype(box)
         bounded = box.bounded_below & box.bounded_above
-        low, high = np.where(bounded, box.low, -1.0), np.where(bounded, box.high, 1.0)
+        least = np.where(box.bounded_below & ~bounded, box.low + 1.0, -np.inf)
+        most = np.where(box.bounded_above & ~bounded, box.high - 1.0, np.inf)
+        middle = 0.0 if plain else np.clip(0, least.astype(np.float64), most)
+        low, high = np.where(bounded, box.low, middle - 1), np.where(bounded, box.high, middle + 1)
         # So that after rounding, the two ends get as much of the scale as each other value.
         radius = high / 2 - low / 2 + self._is_whole / 2
         scaling = {"centre": low / 2 + high / 2, "radius": radius, "low": box.low, "high": box.high}
@@ -76,7 +82,8 @@ class ActionCodec(nn.Module):
     padded: Tensor
     is_padding: Tensor
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, plain: bool = False) -> None:
+        """`plain` is the config's `plain_spaces`."""
         super().__init__()
         self.space, self._spaces = space, leaf_spaces(space)
         self.choices, self.continuous = actions.choices(space), actions.continuous_size(space)
@@ -86,7 +93,8 @@ class ActionCodec(nn.Module):
         """The space is one Discrete, whose actions and values have no axis for the axes."""
         parts = list(leaves(self._spaces))
         self.leaves = nn.ModuleList(
-            BoxScale(leaf) if isinstance(leaf, spaces.Box) else _Choices(leaf) for leaf in parts
+            BoxScale(leaf, plain) if isinstance(leaf, spaces.Box) else _Choices(leaf)
+            for leaf in parts
         )
         self._order = sorted(range(len(parts)), key=lambda at: isinstance(parts[at], spaces.Box))
         self._sizes = [math.prod(parts[at].shape) for at in self._order]

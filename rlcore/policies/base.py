@@ -49,7 +49,7 @@ class NetworkPolicy(nn.Module):
         seen = network.spec.space
         self.inputs = Preprocessor(seen, normalize, network.spec.images)
         self.network, self._check_obs = network, ObsCheck(Spec(seen, spec.action_space))
-        self.codec = ActionCodec(spec.action_space)
+        self.codec = ActionCodec(spec.action_space, network.spec.plain_spaces)
         self.settings: dict[str, Any] = {}
         """The config of the learner that built it, from which another can be built to fit."""
         # Apart from `noise`, so that a callback which samples leaves training as it would be.
@@ -81,6 +81,10 @@ class NetworkPolicy(nn.Module):
     def explore(self, output: Tensor, draws: Tensor, ids: Tensor, state: Tensor | None) -> Choice:
         """What `act` returns when exploring, as tensors. `draws` has the uniform numbers first."""
         raise NotImplementedError
+
+    def hold_noise(self, longest: int) -> None:
+        """Correlate exploration in time, by repeating each env's draws for 1 to `longest` steps."""
+        self.noise.hold([True] * sum(self.draws_per_step()), 1, longest)
 
     def distribution_of(self, output: Tensor) -> Any:
         """The distribution of flat actions that exploring draws from, for what `read` gave."""
@@ -189,9 +193,7 @@ class NetworkPolicy(nn.Module):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.needs_mask = state.get("needs_mask", False)
-        self.noise = _core.Noise.from_state(
-            state["noise"].numpy(force=True).view(np.uint64).tolist()
-        )
+        self.noise.restore(state["noise"].numpy(force=True).view(np.uint64).tolist())
 
     def _output(self, inputs: Nest) -> Tensor:
         return self.network(inputs)  # type: ignore[no-any-return]

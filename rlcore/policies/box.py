@@ -6,7 +6,7 @@ from rlcore.policies.base import NetworkPolicy
 
 
 class BoxPolicy(NetworkPolicy):
-    """Works on a scale where the Box is [-1, 1]. An axis without both bounds keeps its own."""
+    """Works on a scale where the Box is [-1, 1]. An axis without both bounds keeps its unit."""
 
     def draws_per_step(self) -> tuple[int, int]:
         return 0, self.codec.continuous

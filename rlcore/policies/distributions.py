@@ -36,6 +36,10 @@ class Categorical:
         # Scaled by the sum, so that rounding leaves no chance over for a masked last action.
         return (totals[..., :-1] <= uniform[..., None] * totals[..., -1:]).sum(-1)
 
+    def given(self, held: Tensor, share: Tensor) -> "Categorical":
+        """The distribution once a `HeldNoise`'s part is known."""
+        return Categorical(torch.addcmul(held, self.log_probs, (1 - share).rsqrt()))
+
     def mode(self) -> Tensor:
         return self.log_probs.argmax(-1)
 
@@ -55,6 +59,11 @@ class Gaussian:
     def sample(self, normal: Tensor) -> Tensor:
         """The actions that standard normal numbers [B, A] stand for."""
         return torch.addcmul(self.mean, self.log_std.exp(), normal)
+
+    def given(self, held: Tensor, share: Tensor) -> "Gaussian":
+        """The distribution once a `HeldNoise`'s part is known."""
+        mean = torch.addcmul(self.mean, self.log_std.exp() * share.sqrt(), held)
+        return Gaussian(mean, self.log_std + 0.5 * (1 - share).log())
 
     def mode(self) -> Tensor:
         return self.mean
@@ -111,6 +120,16 @@ class Product:
         """The actions for a uniform number per discrete axis, and then a normal one per other."""
         pairs = zip(self._parts, draws.split(self._widths, 1), strict=True)
         return torch.cat([part.sample(own).to(draws.dtype) for part, own in pairs], 1)
+
+    def given(self, held: Tensor, share: Tensor) -> "Product":
+        """The distribution once a `HeldNoise`'s part is known."""
+        shapes = [part.log_probs.shape[1:] for part in self._discrete]
+        own = held.split([*map(math.prod, shapes), *self._widths[len(shapes) :]], 1)
+        logits = [
+            part.given(x.unflatten(1, shape), share).log_probs
+            for part, x, shape in zip(self._discrete, own, shapes, strict=False)
+        ]
+        return Product(logits, self._gaussian and self._gaussian.given(own[-1], share))
 
     def mode(self) -> Tensor:
         dtype = self._gaussian.mean.dtype if self._gaussian else torch.float32

@@ -15,10 +15,24 @@ from rlcore.nets.recurrent import RecurrentNetwork
 from rlcore.policies.base import Choice, NetworkPolicy
 from rlcore.policies.box import BoxPolicy
 from rlcore.policies.distributions import Categorical, Gaussian, Product, SquashedGaussian
+from rlcore.policies.held_noise import HeldNoise
 
 
 class StochasticPolicy(NetworkPolicy):
-    """Draws from `distribution_from`. Its extras are the flat `draw`, and its `log_prob`."""
+    """Draws from `distribution_from`. Its extras are the flat `draw`, and its `log_prob`.
+
+    After `hold_part_of_noise` they also have the `held_noise`, and `held_log_ratio`: what knowing
+    that adds to the draw's log-probability.
+    """
+
+    def hold_part_of_noise(self, longest: int) -> None:
+        """Correlate exploration in time in a way that a policy gradient can account for."""
+        self.held = HeldNoise(self.codec, longest)
+        self.noise.hold(self.held.columns(), *self.held.lengths)
+
+    @property
+    def holds_part(self) -> bool:
+        return "held" in self._modules
 
     def distribution_from(self, output: Tensor, mask: Tensor | None = None) -> Any:
         """The distribution of flat actions, for the network's output."""
@@ -28,15 +42,23 @@ class StochasticPolicy(NetworkPolicy):
         return self.distribution_from(output)
 
     def draws_per_step(self) -> tuple[int, int]:
+        if self.holds_part:
+            return self.held.draws_per_step()
         return len(self.codec.choices), self.codec.continuous
 
     def best_action(self, output: Tensor) -> Nest:
         return self.codec.to_env(self.distribution_from(output).mode())
 
     def explore(self, output: Tensor, draws: Tensor, ids: Tensor, state: Tensor | None) -> Choice:
-        distribution = self.distribution_from(output)
-        draw = distribution.sample(draws[:, 0] if self.codec.is_discrete else draws)
+        distribution = source = self.distribution_from(output)
+        if self.holds_part:
+            draws, held = self.held.split(draws)
+            source = distribution.given(held, self.held.share)
+        draw = source.sample(draws[:, 0] if self.codec.is_discrete else draws)
         extras = {"draw": draw, "log_prob": distribution.log_prob(draw)}
+        if self.holds_part:
+            log_ratio = source.log_prob(draw) - extras["log_prob"]
+            extras |= {"held_noise": held, "held_log_ratio": log_ratio}
         return self.codec.to_env(draw), None, extras
 
     def log_prob_and_entropy(self, output: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:

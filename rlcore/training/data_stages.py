@@ -58,8 +58,9 @@ def online(
         ]
 
     buffer = ReplayBuffer(config.capacity, envs.spec, **_settings(agent, envs, goals), seed=seed)
+    hold = getattr(config, "random_hold", 1)
     collector = stack.enter_context(
-        Collector(agent.policy, envs, buffer, overlap=overlap, seed=seed)
+        Collector(agent.policy, envs, buffer, overlap=overlap, seed=seed, random_hold=hold)
     )
     # A memory's states are stored, so it has to see the warm-up's steps too.
     random, tags = config.random_warm_up and not agent.policy.recurrent, _warm_up_tags(buffer)

@@ -20,7 +20,11 @@ _SEED_LIMIT = 2**31
 # These say how to run on this hardware or how to judge, not what is learned.
 _MAY_CHANGE_ON_RESUMING = ("capture", "bf16", "eval_max_length")
 _ONLY_ONLINE = {"alpha", "priority_exponent", "beta", "demo_ratio", "pretrain_updates"}
+_IN_ENV_STEPS = ("steps", "lr_steps", "lr_half_steps")
 _DEFAULT_DEMO_RATIO = 0.25
+# The later actions of a relabelled window were chosen for another goal, and the goals within
+# reach widen only slowly.
+_HINDSIGHT_N_STEP, _HINDSIGHT_LR_HALF_STEPS = 3, 100_000
 
 
 def learner_class(learner: str | type[Learner]) -> type[Learner]:
@@ -66,7 +70,7 @@ class RunConfig:
         tuned = preset(learner_name(kind), env_name)
         if offline and online:
             # Those count an env's steps, of which each is trained on many times.
-            tuned = {name: tuned[name] for name in tuned if name not in ("steps", "lr_steps")}
+            tuned = {name: tuned[name] for name in tuned if name not in _IN_ENV_STEPS}
         self.origin = "its saved settings" if saved else "its preset" if tuned else "no preset"
         defaults = {
             "steps": tuned.pop("steps", _DEFAULT_STEPS),
@@ -113,12 +117,19 @@ class RunConfig:
         self.config = dataclasses.replace(self.config, num_envs=count)
 
     def settle_replay(self, goals: int, has_demos: bool) -> None:
-        """Fix a replay learner's `hindsight`, and any `demo_ratio` that was left open."""
+        """Fix a replay learner's `hindsight`, and the settings that were left to follow it."""
         if isinstance(config := self.config, OffPolicyConfig):
             ratio = (
                 _DEFAULT_DEMO_RATIO * has_demos if config.demo_ratio is None else config.demo_ratio
             )
             self.config = dataclasses.replace(config, hindsight=goals, demo_ratio=ratio)
+            if goals and not self._saved:
+                suited = {
+                    "n_step": min(config.n_step, _HINDSIGHT_N_STEP),
+                    "lr_half_steps": max(config.lr_half_steps, _HINDSIGHT_LR_HALF_STEPS),
+                }
+                left: Any = {name: suited[name] for name in suited.keys() - self._given.keys()}
+                self.config = dataclasses.replace(self.config, **left)
 
     def require_fit(self, data: ReplayBuffer) -> None:
         """Refuse the settings that training on this dataset would not honour."""

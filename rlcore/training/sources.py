@@ -57,7 +57,7 @@ class Sources:
             stack,
             reseed=ranks.rank() > 0,
             find_masks=find_masks,
-            check_actions=kind.check_action_space,
+            check_actions=lambda space: kind.check_action_space(space, config),
         )
         self._stack, self._data = stack, env if is_dataset(env) else None
         self.envs: Pool | None = None

@@ -56,7 +56,9 @@ class Training:
         self._before += [keeping, self._log]
         if ranks.count() > 1:
             self._before.append(keep_in_step)
-        if config.lr_steps:
+        if config.lr_steps is None:
+            self._before.append(loop.DecayLearningRate(learner, config.lr_half_steps))
+        elif config.lr_steps:
             self._before.append(loop.AnnealLearningRate(learner, config.lr_steps))
 
         self.evaluates = sources.evaluation is not None and config.eval_every != 0

@@ -11,6 +11,7 @@ from rlcore.base import fingerprints
 from rlcore.checkpoints import policies, serialization
 from rlcore.learners import Learner
 from rlcore.learners.adam import Adam
+from rlcore.learners.imitation import action_scale
 from rlcore.learners.targets import source_of, targets_in
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import DeterministicPolicy, NetworkPolicy, SquashedGaussianPolicy
@@ -22,7 +23,10 @@ _SIZES = (
     *("memory_size", "dueling", "atoms", "latent_size"),
 )
 # With a difference in these the same weights would fit, and compute something else.
-_MEANINGS = ("activation", "pixel_scale", "channels", "v_min", "v_max", "tanh_mean")
+_MEANINGS = ("activation", "pixel_scale", "channels", "v_min", "v_max", "tanh_mean", "plain_spaces")
+_OF_CRITICS = ("critic_hidden", "critic", "normalize_reward")
+_ACTION_SCALE = "network.action_scale."
+_COUNTLESS = 1e30
 # Of the noise that SAC adds to a policy which had none, before tanh.
 _FIRST_DEVIATION = 0.3
 # Critics that are already trained need less data before their first update.
@@ -56,7 +60,7 @@ class WarmStart:
 
         `given` has the settings of the preset and the user.
         """
-        names = (*_SIZES, *_MEANINGS, *(["critic_hidden"] if self._rest else []))
+        names = (*_SIZES, *_MEANINGS, *(_OF_CRITICS if self._rest else ()))
         found = {name: self._theirs[name] for name in names if name in self._theirs}
         least = given.get("epsilon_end", getattr(kind.Config, "epsilon_end", None))
         found |= {"random_warm_up": False, "epsilon_start": least}
@@ -85,6 +89,12 @@ class WarmStart:
     def _adapted(self, weights: dict[str, Tensor], policy: NetworkPolicy) -> dict[str, Tensor]:
         """Learners differ in where they keep the deviation of a Box's actions, if anywhere."""
         own, size = _tensors(policy.state_dict()), policy.codec.continuous
+        last = [name for name in weights if name.startswith("network.head.layers.")][-2:]
+        # How much noise is held starts afresh, like the rest of exploration.
+        weights = {name: x for name, x in weights.items() if not name.startswith("held.")}
+        weights |= {name: x for name, x in own.items() if name.startswith("held.")}
+        if (action_scale(policy) is None) != (action_scale(self._policy) is None):
+            self._adapt_action_scale(weights, own, *last)
         if "log_std" in own and (self._squashes or "log_std" in weights):
             learned = weights.get("log_std") if "initial_std" in self._theirs else None
             weights["log_std"] = own["log_std"] if learned is None else learned
@@ -92,11 +102,27 @@ class WarmStart:
             weights.pop("log_std", None)
         had, has = (isinstance(each, SquashedGaussianPolicy) for each in (self._policy, policy))
         if self._squashes and had != has:
-            last = [name for name in weights if name.startswith("network.head.layers.")][-2:]
             for name, fill in zip(last, (0.0, math.log(_FIRST_DEVIATION)), strict=False):
                 means = weights[name][:size] if had else weights[name]
                 weights[name] = means if had else torch.cat([means, torch.full_like(means, fill)])
         return weights
+
+    def _adapt_action_scale(
+        self, weights: dict[str, Tensor], own: dict[str, Tensor], matrix: str, bias: str
+    ) -> None:
+        """Fold the earlier policy's into its last layer, or keep the new one's from ever moving."""
+        if (scale := action_scale(self._policy)) is None:
+            weights |= {name: x for name, x in own.items() if name.startswith(_ACTION_SCALE)}
+            weights[f"{_ACTION_SCALE}count"] = torch.tensor(_COUNTLESS, dtype=torch.float64)
+            weights[f"{_ACTION_SCALE}variance"] = torch.ones_like(own[f"{_ACTION_SCALE}variance"])
+            return
+        gain, offset = scale.gain_and_offset(len(weights[bias]))
+        weights[matrix], weights[bias] = (
+            weights[matrix] * gain[:, None],
+            weights[bias] * gain + offset,
+        )
+        for name in [name for name in weights if name.startswith(_ACTION_SCALE)]:
+            del weights[name]
 
     def _carry_critics(self, learner: Learner) -> None:
         """Each other part that still fits. Optimisers start afresh, with this run's rates."""

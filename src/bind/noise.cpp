@@ -46,22 +46,44 @@ std::vector<uint64_t> to_words(const Noise& noise) {
   return words;
 }
 
-Noise from_words(const std::vector<uint64_t>& words) {
-  return {words.at(0), {words.begin() + 1, words.end()}};
+void restore(Noise& noise, const std::vector<uint64_t>& words) {
+  noise.seed = words.at(0);
+  noise.counters.assign(words.begin() + 1, words.end());
+}
+
+void hold(Noise& noise, const std::vector<uint8_t>& columns, uint32_t shortest, uint32_t longest) {
+  if (shortest < 1 || shortest > longest)
+    throw py::value_error("a hold's lengths are out of order");
+  noise.hold = {columns, shortest, longest};
+}
+
+using Pickled = std::tuple<std::vector<uint64_t>, std::vector<uint8_t>, uint32_t, uint32_t>;
+
+Pickled to_pickle(const Noise& noise) {
+  return {to_words(noise), noise.hold.columns, noise.hold.shortest, noise.hold.longest};
+}
+
+Noise from_pickle(const Pickled& pickled) {
+  const auto& [words, columns, shortest, longest] = pickled;
+  Noise noise{};
+  restore(noise, words);
+  hold(noise, columns, shortest, longest);
+  return noise;
 }
 
 }  // namespace
 
 void bind_noise(py::module_& module) {
   py::class_<Noise>(module, "Noise")
-      .def(py::init([](uint64_t seed) { return Noise{seed, {}}; }))
+      .def(py::init([](uint64_t seed) { return Noise{seed, {}, {}}; }))
       .def("uniform", draw<&Noise::uniform>)
       .def("normal", draw<&Noise::normal>)
       .def("draw", draw_both)
+      .def("hold", hold)
       .def("state",
            [](const Noise& noise) { return to_array<uint64_t>(to_words(noise), NPY_UINT64); })
-      .def_static("from_state", from_words)
-      .def(py::pickle(&to_words, &from_words));
+      .def("restore", restore)
+      .def(py::pickle(&to_pickle, &from_pickle));
 }
 
 }  // namespace rlcore

@@ -178,7 +178,7 @@ def transpose_a_weight(learner, batch):
 
 def replace_the_config(learner, batch):
     name = "clip" if isinstance(learner, rlcore.PPO) else "tau"
-    learner.config = dataclasses.replace(learner.config, **{name: 0.001})
+    learner.config = dataclasses.replace(learner.config, **{name: 0.01})
 
 
 def freeze_a_layer(learner, batch):

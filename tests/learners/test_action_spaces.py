@@ -49,7 +49,7 @@ def test_no_masked_choice_is_taken_on_any_axis(learner, space, masked):
 @pytest.mark.parametrize("space", SPACES)
 def test_bc_imitates_any_space_and_its_actions_are_in_it(space):
     env = Mimic(space)
-    with rlcore.make(Mimic, 1, env_kwargs={"space": space}, workers=0) as envs:
+    with rlcore.make(Mimic, 1, env_kwargs={"space": space}, workers=0, seed=0) as envs:
 
         def expert(obs):
             return map_leaves(lambda x: np.asarray(x)[None], env.wanted[obs[0]])

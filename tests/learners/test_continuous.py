@@ -81,6 +81,7 @@ def test_warm_up_rows_train_the_vae_alone(latent):
     batch = buffer.sample(16)
     assert changed_by(learner, batch) == {"encoder", "decoder"}
 
+    learner.reward_scale.on = False
     batch.warm_up[:8], twin = False, copy.deepcopy(learner)
     learner.update(batch)
     batch.reward[8:] += 100

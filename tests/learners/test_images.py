@@ -82,4 +82,4 @@ def test_the_atari_preset_trains(capsys):
         rlcore.train("dqn", tasks.atari, num_envs=2, capacity=1000, warm_up=20, callbacks=[stop])
     first_line = capsys.readouterr().err.splitlines()[0]
     assert "with its preset" in first_line
-    assert first_line.endswith("images with channels first, divided by 255")
+    assert first_line.endswith("images with channels first, scaled to their range")

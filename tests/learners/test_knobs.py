@@ -103,7 +103,8 @@ def test_sacs_temperature_is_fixed_or_moves_towards_the_target_entropy():
         return updated(rlcore.SAC, count=5, lr=0.01, **more)[2]["temperature"]
 
     assert temperature(temperature=0.37) == pytest.approx(0.37)
-    assert temperature(target_entropy=-9) < 0.2 < temperature(target_entropy=9)
+    low, high = (temperature(initial_temperature=0.2, target_entropy=aim) for aim in (-9, 9))
+    assert 0.19 < low < 0.2 < high < 0.21
 
 
 def test_an_env_to_evaluate_on_may_lack_the_critics_keys(command):

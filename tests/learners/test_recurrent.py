@@ -100,6 +100,7 @@ def constant_values(learner, online, target):
 
 def test_r2d3s_terms_and_priority_have_their_literal_values():
     own = {"dueling": False, "rescale": False, "gamma": 0.5, "burn_in": 1, "weight_decay": 0.01}
+    own |= {"normalize_reward": False}
     weights = {"n_step_weight": 2, "one_step_weight": 3, "margin_weight": 5}
     learner = build(
         rlcore.R2D3,

@@ -102,7 +102,9 @@ def test_a_state_dict_carries_on_the_same_updates(kind, env, settings):
 @pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1"])
 def test_ppo_draws_from_the_distribution_whose_log_prob_it_trains(env, make):
     envs = make(env, 2000, seed=0)
-    policy = rlcore.PPO(envs.spec, seed=0).policy.requires_grad_(False)
+    policy = rlcore.PPO(
+        envs.spec, rlcore.PPO.Config(initial_std=0.6), seed=0
+    ).policy.requires_grad_(False)
     last = policy.network.head.layers[-1]
     last.weight.zero_()
     last.bias.copy_(torch.tensor([0.5, -1, 0])[: len(last.bias)])
@@ -155,9 +157,8 @@ def test_dqn_copies_its_target_at_exactly_the_period(make):
 
 @pytest.mark.parametrize(("double", "bootstrap"), [(True, 10), (False, 20)])
 def test_dqn_priorities_are_the_td_errors(double, bootstrap, make):
-    learner = rlcore.DQN(
-        make("CartPole-v1").spec, rlcore.DQN.Config(hidden=(), dueling=False, double=double)
-    )
+    config = rlcore.DQN.Config(hidden=(), dueling=False, double=double, normalize_reward=False)
+    learner = rlcore.DQN(make("CartPole-v1").spec, config)
     for network, values in ((learner.policy.network, [2.0, 1.0]), (learner.target, [10.0, 20.0])):
         network.head.layers[0].load_state_dict(
             {"weight": torch.zeros(2, 4), "bias": torch.tensor(values)}

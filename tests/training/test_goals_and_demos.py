@@ -65,6 +65,17 @@ def ended(batches):
     return np.mean([batch.terminated for batch in batches])
 
 
+def test_hindsight_has_defaults_of_its_own_which_give_way_to_the_users():
+    def settled(**given):
+        options = {"steps": 8, "workers": 0, "eval_every": 0, "eval_episodes": 1, "quiet": True}
+        config = rlcore.train("dqn", BitFlipping, **options, **given).config
+        return config.n_step, config.lr_half_steps
+
+    assert settled() == (3, 100_000)
+    assert settled(n_step=7) == (7, 100_000)
+    assert settled(hindsight=0) == (5, 20_000)
+
+
 def test_dqn_flips_bits_with_hindsight_and_not_without():
     settings = {"steps": 30_000, "lr_steps": 30_000, "epsilon_steps": 5000, "eval_every": 0}
     settings |= {"env_kwargs": {"bits": 10}, "hidden": (64,), "lr": 5e-3, "target_period": 20}

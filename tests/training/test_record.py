@@ -135,8 +135,12 @@ def test_a_difference_is_refused_by_name_unless_accepted(first, second, message,
 
 
 def test_scores_from_before_an_accepted_change_do_not_compete(tmp_path):
-    assert train(folder=tmp_path).score == 10
-    changed = {"env_kwargs": {"flip": True, "pay": 0.5}, "accept_changes": True}
+    assert train(folder=tmp_path, entropy_weight=0.2).score == 10
+    changed = {
+        "entropy_weight": 0.2,
+        "env_kwargs": {"flip": True, "pay": 0.5},
+        "accept_changes": True,
+    }
     assert train(folder=tmp_path, steps=2500, **changed).score == 5
 
 

@@ -87,7 +87,7 @@ def test_the_replay_ratio_is_as_configured():
 
 
 def test_an_env_instance_trains_and_is_scored():
-    assert quick(env=Match(), horizon=128, lr=0.01).score == 1
+    assert quick(env=Match(), horizon=128, lr=0.002).score == 1
 
 
 def test_a_loss_that_is_not_finite_stops_the_run():

@@ -85,7 +85,7 @@ def test_capturing_changes_no_state_even_if_it_fails(switch_to_gpu, monkeypatch)
 
 def test_a_replaced_config_is_followed_under_capture(switch_to_gpu):
     def weights(capture):
-        learner = build(rlcore.SAC, envs.spec, {"capture": capture})
+        learner = build(rlcore.SAC, envs.spec, {"capture": capture, "policy_delay": 1})
         updated(learner, data[:2])
         learner.config = dataclasses.replace(learner.config, tau=0.9)
         return updated(learner, data[2:])
@@ -138,9 +138,8 @@ def test_replay_gathers_into_staging_and_each_priority_reaches_its_own_row(
         learn = loop.Learn(learner, buffer, steps_per_update=40)
 
         def watch(ctx):
-            made.append(
-                (ctx.batch.key.copy(), ctx.results[0].priorities.numpy(), ctx.batch.obs.ctypes.data)
-            )
+            priorities = learner.reward_scale(ctx.results[0].priorities)
+            made.append((ctx.batch.key.copy(), priorities.numpy(), ctx.batch.obs.ctypes.data))
             assert len(written) == ctx.updates - 1
 
         collect = loop.Collect(rlcore.Collector(None, envs, buffer), 40)
