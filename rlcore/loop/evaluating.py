@@ -39,7 +39,7 @@ class _Budget:
 
 
 # A native env's step costs a small part of what learning from one does.
-_PYTHON, _NATIVE = _Budget(15_000, 1 / 16, 5000, 20_000), _Budget(750_000, 3, 50_000, 50_000)
+_PYTHON, _NATIVE = _Budget(15_000, 1 / 32, 5000, 20_000), _Budget(750_000, 3, 50_000, 50_000)
 
 
 class Evaluate(KeepsBest):

@@ -49,8 +49,8 @@ def test_evaluation_keeps_to_its_budget_and_is_shown(capsys):
     options = {"horizon": 2500, "epochs": 1, "batch_size": 10_000, "quiet": False}
     run = train(env_kwargs={"length": 1000}, steps=400_000, **options)
     spent = run.history[-1]["evaluation_steps"]
-    assert (spent, len(evaluations(run)), len(run.evaluation.returns)) == (40_000, 8, 20)
-    assert "and 40,000 steps of evaluation" in capsys.readouterr().err
+    assert (spent, len(evaluations(run)), len(run.evaluation.returns)) == (30_000, 6, 20)
+    assert "and 30,000 steps of evaluation" in capsys.readouterr().err
 
 
 def test_a_long_evaluation_shows_its_progress(monkeypatch, capsys):
