@@ -77,7 +77,8 @@ class Validate(KeepsBest):
         return f"validation by {self._metric.name}"
 
     def _beats(self, score: float | None, other: float | None) -> bool:
-        return score is not None and self._metric.better(score, other)
+        # A tie goes to the later weights, since a small sample is soon scored perfectly.
+        return score is not None and (score == other or self._metric.better(score, other))
 
     def _stop_if_done(self, ctx: Context, score: float | None) -> None:
         good = (
