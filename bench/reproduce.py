@@ -1,4 +1,5 @@
-"""Trains each preset on several seeds, and writes the table of scores in docs/benchmarks.md.
+"""Trains on several seeds, with presets and without, and writes the tables of scores in
+ docs/benchmarks.md.
 
 Arguments choose rows: `make reproduce ARGS="DQN CartPole"` runs those that have every word, and
 leaves the others as they are.
@@ -9,6 +10,8 @@ import functools
 import statistics
 import sys
 from pathlib import Path
+
+import gymnasium
 
 import rlcore
 from bench.doorkey_expert import demonstrations
@@ -22,8 +25,9 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 HEADER = (
     "| Learner | Task | Target | Score by seed | Steps | Seconds |\n|---|---|---|---|---|---|\n"
 )
+UNTUNED_HEADER = HEADER.replace("Score by seed", "Last policy's score by seed")
 BLIND, DOOR_KEY = "CartPole without velocities", "MiniGrid-DoorKey-8x8, % solved"
-SMALL = {"steps": 10_000, "lr_steps": 10_000, "hidden": (64, 64), "lr": 1e-3}
+SMALL = {"steps": 10_000, "hidden": (64, 64)}
 SHORT = {
     "ppo": {"steps": 40_000},
     "dqn": SMALL | {"epsilon_steps": 3000},
@@ -41,6 +45,22 @@ def online(learner, env, **settings):
             return run, run.score
         with pool_with_masks(PoolConfig.of(env, 10)) as envs:
             return run, rlcore.evaluate(run.policy, envs, 100, seed=1000 + seed).mean
+
+    return row
+
+
+def untuned(learner, env, steps):
+    """The env is behind a factory, so no preset applies, and no evaluation chooses the policy."""
+
+    def users_env():
+        return gymnasium.make(env)
+
+    def row(seed):
+        run = rlcore.train(learner, users_env, steps=steps, seed=seed, quiet=True, eval_every=0)
+        # A MuJoCo task's episodes are long, and differ little.
+        episodes = 20 if env.endswith("-v5") else 100
+        with rlcore.make(env, 10) as envs:
+            return run, rlcore.evaluate(run.last_policy, envs, episodes, seed=1000 + seed).mean
 
     return row
 
@@ -78,7 +98,7 @@ def heavier(steps, from_expert, stop_at=None):
 
     def row(seed):
         init = pendulum_expert(seed)[0] if from_expert else None
-        options = {"env_kwargs": {"g": 14}, "steps": steps, "lr_steps": steps, "init": init}
+        options = {"env_kwargs": {"g": 14}, "steps": steps, "init": init}
         options |= {"stop_at": stop_at, "eval_every": 400} if stop_at else {}
         run, score = online("sac", "Pendulum-v1", **options)(seed)
         return run, run.steps if stop_at else score
@@ -128,14 +148,11 @@ ROWS = [
             ("ppo", "CartPole-v1", 475, 5),
             ("ppo", "Acrobot-v1", -95, 5),
             ("ppo", "Pendulum-v1", -200, 5),
-            ("ppo", "LunarLander-v3", 200, 3),
-            ("ppo", "Hopper-v5", 2000, 3),
             ("dqn", "CartPole-v1", 475, 5),
             ("dqn", "Acrobot-v1", -95, 5),
             ("dqn", "MountainCar-v0", -125, 5),
             ("td3", "Pendulum-v1", -180, 3),
             ("td3vae", "Pendulum-v1", -220, 3),
-            ("sac", "HalfCheetah-v5", 3500, 1),
         ]
     ),
     ("SAC", "Pendulum-v1", -180, 3, pendulum_expert),
@@ -146,7 +163,7 @@ ROWS = [
     ("DQN, masks", "Taxi-v4", 7, 3, online("dqn", "Taxi-v4")),
     ("PPO, masks", "Taxi-v4", 7, 3, online("ppo", "Taxi-v4")),
     ("R2D2", BLIND, 450, 3, online("r2d2", tasks.blind_cartpole)),
-    ("DQN", BLIND, "", 3, online("dqn", tasks.blind_cartpole, steps=200_000, lr_steps=200_000)),
+    ("DQN", BLIND, "", 3, online("dqn", tasks.blind_cartpole, steps=200_000)),
     ("PPO, LSTM", BLIND, 450, 3, online("ppo", tasks.blind_cartpole)),
     ("PPO", BLIND, "", 3, online("ppo", tasks.blind_cartpole, memory=None, hidden=(64, 64))),
     (
@@ -169,8 +186,8 @@ ROWS = [
     ),
     ("PPO", "Lottery, steps to solve", "", 3, steps_to_solve(False)),
     ("PPO, critic_only", "Lottery, steps to solve", "fewer", 3, steps_to_solve(True)),
-    ("SAC", "Pendulum-v1, g = 14", "", 3, heavier(20_000, False)),
-    ("SAC, from g = 10", "Pendulum-v1, g = 14", "as good", 3, heavier(6600, True)),
+    ("SAC", "Pendulum-v1, g = 14", "", 3, heavier(15_000, False)),
+    ("SAC, from g = 10", "Pendulum-v1, g = 14", "as good", 3, heavier(5000, True)),
     ("SAC", "g = 14, steps to -220", "", 3, heavier(20_000, False, -220)),
     ("SAC, from g = 10", "g = 14, steps to -220", "a third", 3, heavier(20_000, True, -220)),
     ("DQN, 2 actors", "CartPole-v1", 475, 3, online("dqn", "CartPole-v1", actors=2)),
@@ -178,6 +195,24 @@ ROWS = [
     ("PPO, 2 actors", "CartPole-v1", 475, 3, online("ppo", "CartPole-v1", actors=2)),
     ("DQN, 2 on Ray", "CartPole-v1", 475, 3, online("dqn", "CartPole-v1", actors=2, ray="auto")),
     ("R2D2, 2 on Ray", BLIND, 450, 3, online("r2d2", tasks.blind_cartpole, actors=2, ray="auto")),
+]
+
+CAR = "MountainCarContinuous-v0"
+UNTUNED_ROWS = [
+    (f"{learner.upper()}, untuned", env, target, 3, untuned(learner, env, steps))
+    for learner, steps, targets in [
+        ("sac", 100_000, {"HalfCheetah-v5": 7700, "Hopper-v5": 1800}),
+        ("sac", 100_000, {"Walker2d-v5": 2300, "Ant-v5": 1400}),
+        ("sac", 30_000, {CAR: 90, "Pendulum-v1": -160}),
+        ("td3", 30_000, {CAR: 90, "Pendulum-v1": -160}),
+        ("ppo", 300_000, {CAR: 90, "Pendulum-v1": -180, "MountainCar-v0": -115}),
+        ("ppo", 300_000, {"Acrobot-v1": -85, "Swimmer-v5": 40}),
+        ("ppo", 1_000_000, {"LunarLander-v3": 250, "Hopper-v5": 2600}),
+        ("ppo", 1_000_000, {"Walker2d-v5": 3000, "HalfCheetah-v5": 4000}),
+        ("dqn", 200_000, {"MountainCar-v0": -120, "Acrobot-v1": -85}),
+        ("dqn", 200_000, {"LunarLander-v3": 220, "CartPole-v1": 475}),
+    ]
+    for env, target in targets.items()
 ]
 
 
@@ -192,21 +227,24 @@ def measure(learner, task, target, seeds, row):
 
 
 def write(line):
-    """Put the line in the page's table, whose rows keep the order of ROWS."""
+    """Put the line in its table, whose rows keep their order here."""
+    header, rows = (UNTUNED_HEADER, UNTUNED_ROWS) if ", untuned |" in line else (HEADER, ROWS)
     with open(PAGE, "r+") as page:
         fcntl.flock(page, fcntl.LOCK_EX)
-        before, _, rest = page.read().partition(HEADER)
+        before, _, rest = page.read().partition(header)
         table, gap, after = rest.partition("\n\n")
         lines = [line, *(f"{old}\n" for old in table.splitlines())]
-        kept = (next((x for x in lines if x.startswith(f"| {a} | {b} |")), "") for a, b, *_ in ROWS)
+        kept = (next((x for x in lines if x.startswith(f"| {a} | {b} |")), "") for a, b, *_ in rows)
         page.seek(0)
-        page.write(before + HEADER + "".join(kept) + gap[1:] + after)
+        page.write(before + header + "".join(kept) + gap[1:] + after)
         page.truncate()
 
 
 def main(words):
     chosen = [
-        row for row in ROWS if all(word.lower() in " ".join(row[:2]).lower() for word in words)
+        row
+        for row in UNTUNED_ROWS + ROWS
+        if all(word.lower() in " ".join(row[:2]).lower() for word in words)
     ]
     on_ray = [row for row in chosen if "Ray" in row[0]]
     for row in chosen:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rlcore
-from bench.workloads import Noise
+from bench.workloads import LARGE, Noise
 from rlcore import tasks
 from rlcore.loop.sampling import Sampler
 
@@ -21,9 +21,10 @@ UPDATES = 100
     [(rlcore.SAC, Noise), (rlcore.DQN, "CartPole-v1"), (rlcore.R2D2, tasks.blind_cartpole)],
 )
 def test_updates(kind, env, entrant, race):
-    """At each learner's default settings, with its sampling and its priorities."""
+    """Plain SAC, and the others at their defaults, with their sampling and their priorities."""
+    settings = (LARGE if kind is rlcore.SAC else {}) | {"capture": entrant == "rlcore"}
     with rlcore.make(env, 8, workers=0) as envs:
-        learner = kind(envs.spec, kind.Config(capture=entrant == "rlcore"), device="cuda")
+        learner = kind(envs.spec, kind.Config(**settings), device="cuda")
         buffer = rlcore.ReplayBuffer(50_000, envs.spec, **learner.replay_settings())
         rlcore.Collector(None, envs, buffer).collect(steps=20_000)
     sampler = Sampler(learner, buffer)

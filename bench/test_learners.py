@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import rlcore
-from bench.workloads import Noise
+from bench.workloads import PLAIN_SAC, Noise
 
 ENVS, HORIZON = 256, 32
 OURS = ["rlcore", "rlcore, capture off"]
@@ -91,7 +91,8 @@ def test_updates(name, env, width, batch, calls, entrant, race, peer):
         return
     with rlcore.make(env()) as envs:
         kind, buffer = getattr(rlcore, name), rlcore.ReplayBuffer(10_000, envs.spec)
-        learner = kind(envs.spec, kind.Config(hidden=(width, width)))
+        plain = PLAIN_SAC if name == "SAC" else {}
+        learner = kind(envs.spec, kind.Config(hidden=(width, width), **plain))
         rlcore.Collector(None, envs, buffer).collect(steps=5000)
     race(work, entrant, lambda: learner.update(buffer.sample(batch)), calls=calls)
 

@@ -74,7 +74,11 @@ def on_rollout(env, count, horizon, **settings):
     return build
 
 
-SMALL = {"hidden": (64, 64), "batch_size": 100}
+# The textbook updates, which are what other libraries time.
+PLAIN = {"critic": "plain", "n_step": 1}
+PLAIN_SAC = PLAIN | {"policy_delay": 1}
+LARGE = PLAIN_SAC | {"hidden": (256, 256), "batch_size": 256}
+SMALL = PLAIN_SAC | {"hidden": (64, 64), "batch_size": 100}
 VECTOR, FIVE = spaces.Box(-1, 1, (8,)), spaces.Discrete(5)
 NESTED = spaces.Dict(a=VECTOR, b=spaces.Tuple([FIVE, spaces.Box(-1, 1, (3, 3), np.float64)]))
 UPDATES = {
@@ -83,9 +87,10 @@ UPDATES = {
         rlcore.SAC, noise(spaces.Box(-1, 1, (3,), np.float64), spaces.Box(-1, 1, (1,))), **SMALL
     ),
     "SAC 64x64, as a subclass": on_replay(Subclass, "Pendulum-v1", **SMALL),
-    "TD3 64x64, batch 100": on_replay(rlcore.TD3, "Pendulum-v1", **SMALL),
-    "SAC 256x256, batch 256": on_replay(rlcore.SAC, Noise),
-    "SAC 256x256, bf16": on_replay(rlcore.SAC, Noise, bf16=True),
+    "TD3 64x64, batch 100": on_replay(rlcore.TD3, "Pendulum-v1", **SMALL | {"policy_delay": 2}),
+    "SAC 256x256, batch 256": on_replay(rlcore.SAC, Noise, **LARGE),
+    "SAC at its defaults": on_replay(rlcore.SAC, Noise),
+    "SAC 256x256, bf16": on_replay(rlcore.SAC, Noise, **LARGE, bf16=True),
     "IQL 256x256, batch 256": on_replay(rlcore.IQL, Noise),
     "DQN 64x64, batch 64": on_replay(rlcore.DQN, "CartPole-v1", hidden=(64, 64), batch_size=64),
     "C51 64x64, batch 64, 51 atoms": on_replay(
@@ -100,7 +105,7 @@ UPDATES = {
         "CartPole-v1", 128, 16, memory="lstm", hidden=(64,), epochs=4
     ),
     "SAC, residual block with LayerNorm and GELU": on_replay(
-        rlcore.SAC, Noise, Residual, hidden=(50,), batch_size=128
+        rlcore.SAC, Noise, Residual, hidden=(50,), batch_size=128, **PLAIN_SAC
     ),
     "DQN 77x45, nested observation, batch 90": on_replay(
         rlcore.DQN, noise(NESTED, FIVE), hidden=(77, 45), batch_size=90
@@ -133,8 +138,12 @@ JOBS = {
     "PPO on Pendulum": PENDULUM
     | {"learner": "ppo", "steps": 303_104, "num_envs": 4, "horizon": 1024}
     | {"batch_size": 256, "epochs": 2, "gamma": 0.9},
-    "SAC on Pendulum": STEP_BY_STEP | {"learner": "sac", "horizon": 1, "steps_per_update": 1},
-    "TD3 on Pendulum": STEP_BY_STEP | {"learner": "td3", "horizon": 1, "steps_per_update": 1},
+    "SAC on Pendulum": STEP_BY_STEP
+    | PLAIN_SAC
+    | {"learner": "sac", "horizon": 1, "steps_per_update": 1},
+    "TD3 on Pendulum": STEP_BY_STEP
+    | PLAIN
+    | {"learner": "td3", "horizon": 1, "steps_per_update": 1},
     "PPO, LSTM of 128, on 1,024 CartPoles": {"learner": "ppo", "env": "CartPole-v1"}
     | {"steps": 5 * 65_536, "num_envs": 1024, "horizon": 64, "batch_size": 8192, "epochs": 1}
     | {"hidden": (128,), "memory": "lstm", "memory_size": 128},
