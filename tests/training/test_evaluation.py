@@ -97,7 +97,7 @@ def test_evaluation_follows_a_curriculum(how, make_python, tmp_path, command):
             setter = envs.set_attr if how == "set_attr" else functools.partial(envs.call, how)
             setter(True) if how == "set_flip" else setter("flip", True)
 
-    run = train(envs, tmp_path, 2500, eval_every=400, callbacks=curriculum)
+    run = train(envs, tmp_path, 2500, eval_every=400, entropy_weight=0.2, callbacks=curriculum)
     assert (max(evaluations(run)), run.score) == (10, 5)
     assert score(run.policy, flip=True) == score(rlcore.load(tmp_path), flip=True) == 10
     line = f"eval {tmp_path} --env tests.training.helpers:Cue --workers 0 --json"
