@@ -32,6 +32,7 @@ def test_r2d2_remembers_a_cue_and_knows_its_worth(memory, burn_in):
         "rescale": False,
         "steps": 6000,
         "epsilon_end": 0.3,
+        "lr": 3e-3,
     }
     run, learner = trained(rlcore.R2D2, Recall, **QUICK | own)
     assert run.score == 1
