@@ -25,9 +25,9 @@ class CollectorLayout:
         self.tags: tuple[str, ...] = ()
         """The fields that the policy is not to fill."""
         # What the policy keeps for this layout: an example of its inputs, whether it needed a mask
-        # then, and what it last built after the key that this is good for.
+        # then and how many draws, and what it last built after the key that this is good for.
         self.example: dict[str, Nest] | None = None
-        self.needed_mask = False
+        self.needed = False, 0
         self.wired: tuple[Any, Any] = None, None
 
     def blank_inputs(self) -> tuple[Nest, NDArray[Any] | None, NDArray[np.int64]]:

@@ -205,7 +205,10 @@ class _Silences:
 
 
 def _side_by_side(rollouts: Sequence[Rollout]) -> Rollout:
-    fields = map_leaves(lambda *parts: np.concatenate(parts, 1), *map(vars, rollouts))
+    # A policy's extras may change with its weights, of which actors have different versions.
+    names = [name for name in vars(rollouts[0]) if all(name in each for each in rollouts)]
+    shared = ({name: each[name] for name in names} for each in rollouts)
+    fields = map_leaves(lambda *parts: np.concatenate(parts, 1), *shared)
     joined = Rollout.unchecked(fields, fields["reward"].shape)
     states = [rollout.state for rollout in rollouts]
     joined.state = None if states[0] is None else np.concatenate(states)

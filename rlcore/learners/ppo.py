@@ -124,11 +124,13 @@ class PPO(base.Learner):
         return super().row_shapes() | {"draw": draw, "restarted": [], "first": []} | held
 
     def update(self, batch: Batch) -> base.Update:
-        if len(batch.shape) != 2 or not all(name in batch for name in self.needs):
-            return super().update(batch)
-        rollout = Rollout.unchecked(vars(batch), batch.shape)
-        rollout.state, rollout.breaks = getattr(batch, "state", None), _breaks(batch)
-        return super().update(rollout)
+        if len(batch.shape) == 2 and all(name in batch for name in self.needs):
+            rollout = Rollout.unchecked(vars(batch), batch.shape)
+            rollout.state, rollout.breaks = getattr(batch, "state", None), _breaks(batch)
+            batch = rollout
+        update = super().update(batch)
+        self.policy.follow_weights()
+        return update
 
     def prepare(self, batch: Batch) -> dict[str, Nest]:
         """The rows to train on. With a memory, each is one env's horizon and its first state."""
@@ -206,7 +208,7 @@ class PPO(base.Learner):
 
     def observe(self, batch: Batch) -> None:
         super().observe(batch)
-        if self.policy.holds_part:
+        if self.config.noise_hold > 1:
             varies = batch.reward.amin() < batch.reward.amax()
             ends_matter = (batch.terminated.bool() & (batch.reward != 0)).any()
             self.policy.held.adapt(ranks.mean((varies | ends_matter).float()) > 0)

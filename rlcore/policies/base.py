@@ -86,6 +86,9 @@ class NetworkPolicy(nn.Module):
         """Correlate exploration in time, by repeating each env's draws for 1 to `longest` steps."""
         self.noise.hold([True] * sum(self.draws_per_step()), 1, longest)
 
+    def follow_weights(self) -> None:
+        """Catch up with parameters and buffers that have been written in place."""
+
     def distribution_of(self, output: Tensor) -> Any:
         """The distribution of flat actions that exploring draws from, for what `read` gave."""
         raise TypeError(f"a {type(self).__name__} has no distribution over the env's actions")
@@ -139,15 +142,15 @@ class NetworkPolicy(nn.Module):
         """This policy as the collector's C++ loop can run it; or None; or else UNTRACED."""
         if type(self).act is not NetworkPolicy.act or "act" in vars(self):
             return None
-        if layout.example is None or self.needs_mask != layout.needed_mask:
+        needs = self.needs_mask, explore and sum(self.draws_per_step())
+        if layout.example is None or needs != layout.needed:
             if self.inputs.checks_on_host or not isinstance(state, np.ndarray | None):
                 return None
             obs, mask, ids = layout.blank_inputs()
             layout.example = self._given(obs, mask, state, ids, explore)
             if explore:
-                count = sum(self.draws_per_step())
-                layout.example["draws"] = np.zeros((len(ids), count), np.float32)
-            layout.needed_mask = self.needs_mask
+                layout.example["draws"] = np.zeros((len(ids), needs[1]), np.float32)
+            layout.needed = self.needs_mask, needs[1]
         given = layout.example
         found = self.acting.find((given,), _ROWS, self.bf16)
         if found is None:

@@ -7,6 +7,7 @@ all its values, that is the policy's own distribution again.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,17 @@ class HeldNoise(nn.Module):
         # A Box's deviation soon shrinks under any cost of acting, so it has to explore at once.
         # Choices stay random while there is nothing to learn, and can wait to see if that is so.
         self.register_buffer("share", torch.tensor(_FIRST_SHARE if codec.continuous else 0.0))
+        self._has_box = self.in_use = bool(codec.continuous)
+        """Held noise costs several logarithms for each logit, so choices draw none of no share."""
+
+    def follow_share(self) -> None:
+        """Bring `in_use` up to date. A trace cannot, since it may not branch on a tensor."""
+        if (in_use := self._has_box or bool(self.share > _LEAST_SHARE)) != self.in_use:
+            self.in_use = in_use
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self.follow_share()
 
     def draws_per_step(self) -> tuple[int, int]:
         return sum(self._sizes[:3]), sum(self._sizes[3:])

@@ -21,8 +21,8 @@ from rlcore.policies.held_noise import HeldNoise
 class StochasticPolicy(NetworkPolicy):
     """Draws from `distribution_from`. Its extras are the flat `draw`, and its `log_prob`.
 
-    After `hold_part_of_noise` they also have the `held_noise`, and `held_log_ratio`: what knowing
-    that adds to the draw's log-probability.
+    While it `holds_part` of its noise they also have the `held_noise`, and `held_log_ratio`: what
+    knowing that adds to the draw's log-probability.
     """
 
     def hold_part_of_noise(self, longest: int) -> None:
@@ -32,7 +32,11 @@ class StochasticPolicy(NetworkPolicy):
 
     @property
     def holds_part(self) -> bool:
-        return "held" in self._modules
+        return "held" in self._modules and self.held.in_use
+
+    def follow_weights(self) -> None:
+        if "held" in self._modules:
+            self.held.follow_share()
 
     def distribution_from(self, output: Tensor, mask: Tensor | None = None) -> Any:
         """The distribution of flat actions, for the network's output."""

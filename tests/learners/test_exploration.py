@@ -89,6 +89,7 @@ def test_random_actions_are_held_on_request_in_every_fourth_episode():
 def test_over_all_held_noise_a_choice_has_the_policys_own_probabilities(share):
     policy, probs = build(rlcore.PPO, rlcore.Spec(THREE, THREE), {}).policy, [0.7, 0.25, 0.05]
     policy.held.share.fill_(share)
+    policy.follow_weights()
     policy.network.head.layers[-1].weight.data.zero_()
     policy.network.head.layers[-1].bias.data = torch.tensor(probs).log()
     actions = policy(np.zeros(100_000, int), deterministic=False)
@@ -113,6 +114,7 @@ def test_ppos_ratios_start_at_one_in_every_update(space):
     with pool(env) as envs:
         learner = build(rlcore.PPO, envs.spec, {"epochs": 1, "batch_size": 64, "clip": 1e-4})
         learner.policy.held.share.fill_(0.4)
+        learner.policy.follow_weights()
         for _ in range(3):
             assert (
                 learner.update(rollout_of(learner.policy, envs, 16)).metrics["clip_fraction"] == 0
@@ -126,3 +128,15 @@ def test_ppo_holds_its_noise_until_it_finds_a_reward():
     assert trained("ppo", Corridor, **settings, noise_hold=1)[0].history[-1]["return"] == 0
     assert trained("ppo", still(THREE), steps=3000)[1].policy.held.share == 0.4
     assert trained("ppo", "CartPole-v1", steps=3000)[1].policy.held.share < 0.001
+
+
+def test_choices_draw_held_noise_only_while_it_has_a_share():
+    with pool(still(THREE)) as envs:
+        learner, loaded = (build(rlcore.PPO, envs.spec, {}) for _ in range(2))
+        with rlcore.Collector(learner.policy, envs) as collector:
+            first = collector.rollout(4)
+            learner.update(first)
+            assert ("held_noise" in first, "held_noise" in collector.rollout(4)) == (False, True)
+        loaded.load_state_dict(learner.state_dict())
+        assert "held_noise" in rollout_of(loaded.policy, envs, 4)
+    assert not trained("ppo", "CartPole-v1", steps=3000)[1].policy.holds_part
