@@ -49,7 +49,7 @@ class SAC(base.Learner):
         first = config.initial_temperature or _FIRST_TEMPERATURE
         self.log_temperature = nn.Parameter(torch.tensor(math.log(first)))
         for name in ("actor_loss", "entropy"):
-            self.register_buffer(name, torch.zeros(()), persistent=False)
+            self.register_buffer(name, torch.zeros(()), persistent=config.policy_delay > 1)
         actor = [*self.policy.parameters(), self.log_temperature]
         self.actor_optimizer = Adam(actor, config.lr, config.max_grad_norm)
         critic_lr = config.critic_lr or config.lr

@@ -12,6 +12,7 @@ from rlcore.checkpoints import policies, serialization
 from rlcore.learners import Learner
 from rlcore.learners.adam import Adam
 from rlcore.learners.imitation import action_scale
+from rlcore.learners.scales import ReturnScale, RewardScale
 from rlcore.learners.targets import source_of, targets_in
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import DeterministicPolicy, NetworkPolicy, SquashedGaussianPolicy
@@ -24,7 +25,7 @@ _SIZES = (
 )
 # With a difference in these the same weights would fit, and compute something else.
 _MEANINGS = ("activation", "pixel_scale", "channels", "v_min", "v_max", "tanh_mean", "plain_spaces")
-_OF_CRITICS = ("critic_hidden", "critic", "normalize_reward")
+_OF_CRITICS = ("critic_hidden", "critic", "normalize_reward", "initial_temperature")
 _ACTION_SCALE = "network.action_scale."
 _COUNTLESS = 1e30
 # Of the noise that SAC adds to a policy which had none, before tanh.
@@ -126,12 +127,22 @@ class WarmStart:
 
     def _carry_critics(self, learner: Learner) -> None:
         """Each other part that still fits. Optimisers start afresh, with this run's rates."""
-        earlier = _tensors(self._rest)
+        earlier, fitting, all_fit = _tensors(self._rest), [], True
         for name, part in learner.named_children():
             own = _tensors(part.state_dict())
             theirs = {key: earlier[at] for key in own if (at := f"{name}.{key}") in earlier}
-            if name != "policy" and not isinstance(part, Adam) and _shapes(theirs) == _shapes(own):
+            if name != "policy" and not isinstance(part, Adam):
+                fits = _shapes(theirs) == _shapes(own)
+                fitting += [(part, theirs)] * fits
+                all_fit &= fits
+        for part, theirs in fitting:
+            # New critics have no use for the units of the old, and the rewards may have changed.
+            if all_fit or not isinstance(part, RewardScale | ReturnScale):
                 part.load_state_dict(theirs, strict=False)
+        # Another first temperature is the user's own choice, and may be in other units.
+        first = getattr(learner.config, "initial_temperature", None)
+        if first != self._theirs.get("initial_temperature"):
+            earlier.pop("log_temperature", None)
         for name, parameter in learner.named_parameters(recurse=False):
             if name in earlier and earlier[name].shape == parameter.shape:
                 parameter.detach().copy_(earlier[name])

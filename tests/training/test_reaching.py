@@ -117,3 +117,19 @@ def test_the_mean_of_an_info_key_at_episode_ends_is_logged_and_evaluated():
     assert run.evaluation.info_means == {"is_success": 1}
     assert run.history[0]["is_success"] < 0.5 < run.history[-1]["is_success"]
     assert run.history[-1]["evaluation/is_success"] == 1
+
+
+def test_a_warm_start_keeps_units_only_with_what_is_measured_in_them():
+    def sac(**settings):
+        return rlcore.train("sac", "Pendulum-v1", **STILL | settings)
+
+    first = sac(steps=300, warm_up=100, lr=1e-3, initial_temperature=3.0)
+    same, other = (
+        sac(init=first, steps=4, **changes).learner
+        for changes in ({}, {"critic_hidden": (7,), "initial_temperature": 0.5})
+    )
+    assert same.config.initial_temperature == 3
+    assert same.log_temperature == first.learner.log_temperature
+    assert same.reward_scale.count == first.learner.reward_scale.count > 0
+    assert other.log_temperature.exp().item() == pytest.approx(0.5)
+    assert other.reward_scale.count == 0
