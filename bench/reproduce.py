@@ -1,5 +1,5 @@
 """Trains on several seeds, with presets and without, and writes the tables of scores in
- docs/benchmarks.md.
+docs/benchmarks.md.
 
 Arguments choose rows: `make reproduce ARGS="DQN CartPole"` runs those that have every word, and
 leaves the others as they are.

@@ -85,6 +85,8 @@ def _checkpoint_1(content: Content) -> Content:
         keys = state.keys() if isinstance(state, dict) else set()
         for name in keys & {"learner", "weights"}:
             _widen_variances_1(state[name] or {})
+        if "collector" in keys:
+            state["collector"]["random_episodes"] = 0
         if keys >= {"due", "scored_at", "best", "weights"}:
             state["scoring"] = None, None
         if keys >= {"returns", "records"}:

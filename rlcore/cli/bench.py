@@ -8,7 +8,7 @@ import tyro
 
 from rlcore.base import checks, resources
 from rlcore.cli.common import json_object, parse, stdout_kept_clear
-from rlcore.collect.policy_runner import RandomPolicy
+from rlcore.collect.random_policy import RandomPolicy
 from rlcore.envs import Pool, make
 
 # A setting with fewer envs or workers is named the best unless another beats it by this much.

@@ -10,13 +10,8 @@ from numpy.typing import NDArray
 from rlcore import _core
 from rlcore.base import checks, seeding
 from rlcore.collect.layout import CollectorLayout
-from rlcore.collect.policy_runner import (
-    FunctionPolicy,
-    Policy,
-    PolicyLike,
-    PolicyRunner,
-    RandomPolicy,
-)
+from rlcore.collect.policy_runner import FunctionPolicy, Policy, PolicyLike, PolicyRunner
+from rlcore.collect.random_policy import RandomPolicy
 from rlcore.data.batch import Batch, Recorded, Rollout
 from rlcore.data.nest import Nest, map_leaves, take
 from rlcore.envs import Pool
@@ -266,7 +261,7 @@ class Collector:
             {(index, name): value for index, name, value in state["attributes"]}
         )
         self._random_policy.noise.restore(state["noise"].tolist())
-        self._random_policy.episodes[:] = state.get("random_episodes", 0)
+        self._random_policy.episodes[:] = state["random_episodes"]
         self._next_extra_episode = state["next_extra_episode"]
         step = self.envs.reset(seed=seed)
         exact = state["envs"] is not None and self.envs.backend.restore(state["envs"])

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlcore.collect.evaluation import LONGEST_EPISODE
-from rlcore.collect.policy_runner import RandomPolicy
+from rlcore.collect.random_policy import RandomPolicy
 from rlcore.data import masks
 from rlcore.data.nest import Nest, leaves, take
 from rlcore.data.spec import Space, leaf_spaces

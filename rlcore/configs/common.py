@@ -76,6 +76,11 @@ class Config:
         for name, check in checks_of(kind).items():
             checks.fields(self, check, name)
 
+    @property
+    def random_hold(self) -> int:
+        """Steps for which a warm-up repeats a random action."""
+        return 1
+
 
 @dataclass(frozen=True, kw_only=True)
 class CriticSettings:
@@ -98,7 +103,7 @@ class NoiseSettings:
 
     @property
     def random_hold(self) -> int:
-        """The same for a warm-up's random actions, which have no policy to steer them."""
+        """Longer than `noise_hold`, since random actions have no policy to steer them."""
         return max(2 * self.noise_hold, _LEAST_RANDOM_HOLD) if self.noise_hold > 1 else 1
 
 

@@ -28,9 +28,12 @@ def continuous_size(space: Space) -> int:
     return sum(leaf.low.size for leaf in boxes)
 
 
-def without_huge_bounds(space: Any) -> Any:
-    """A Box with infinity for each bound that stands for it, or any other space as it is."""
-    if not isinstance(space, spaces.Box) or space.low.dtype.kind == "b":
+def without_huge_bounds(space: Any, plain: bool = False) -> Any:
+    """A Box with infinity for each bound that stands for it, or any other space as it is.
+
+    With `plain`, as in the setting `plain_spaces`, every bound is taken at its word.
+    """
+    if plain or not isinstance(space, spaces.Box) or space.low.dtype.kind == "b":
         return space
     kind, largest = space.low.dtype, _HUGE
     if kind.kind == "f" or kind.itemsize > 2:

@@ -113,9 +113,8 @@ class Actor:
         self._envs = Pool(job.pool, seed)
         self._policy = job.kind(self._envs.spec, job.config, net=job.net, seed=seed).policy
         streams = None if buffer is None else job.streams(index)
-        hold = getattr(job.config, "random_hold", 1)
         self._collector = Collector(
-            None, self._envs, buffer, streams=streams, seed=seed, random_hold=hold
+            None, self._envs, buffer, streams=streams, seed=seed, random_hold=job.config.random_hold
         )
 
     def adopt(self, weights: Weights) -> None:

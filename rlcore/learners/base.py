@@ -150,7 +150,7 @@ class Learner(Trainable):
     @classmethod
     def check_action_space(cls, given: Space, config: Any) -> None:
         """Raise ValueError for an action space that it cannot take, naming learners that can."""
-        space = given if config.plain_spaces else actions.without_huge_bounds(given)
+        space = actions.without_huge_bounds(given, config.plain_spaces)
         if not cls.action_spaces.includes(space):
             able = (each for each in _stock(Learner) if each.action_spaces.includes(space))
             names = sorted({each.__name__ for each in able} - {"Composed"})

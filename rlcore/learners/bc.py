@@ -28,8 +28,7 @@ class BC(Composed):
     policy: StochasticPolicy | DeterministicPolicy
 
     def compose(self, net: EncoderFactory | None, seed: int | None) -> Plan:
-        space = self.spec.action_space
-        space = space if self.config.plain_spaces else without_huge_bounds(space)
+        space = without_huge_bounds(self.spec.action_space, self.config.plain_spaces)
         build: Any = DeterministicPolicy if BOUNDED_BOX.includes(space) else stochastic_policy
         network = self.network(outputs_for(space), net)
         self.policy = build(self.spec, network, normalize=self.config.normalize_obs, seed=seed)

@@ -34,6 +34,7 @@ class TD3(base.Learner):
             seed=seed,
             deviation=config.exploration_noise,
         )
+        self.policy.hold_noise(config.noise_hold)
         self._build_critics(net, size)
 
     def action_values(self, obs: Nest, action: Tensor) -> Tensor:
@@ -43,7 +44,6 @@ class TD3(base.Learner):
 
     def _build_critics(self, net: EncoderFactory | None, size: int) -> None:
         config, actor, self._size = self.config, self.policy.network, size
-        self.policy.hold_noise(config.noise_hold)
         self.critics = Critics(self.critic_spec(net), size, normalized=config.critic != "plain")
         self.targets, self.actor_target = target_of(self.critics), target_of(actor)
         self.actor_optimizer, self.critic_optimizer = (

@@ -56,6 +56,7 @@ class TD3VAE(TD3):
             (policy.context_size + actions, *network_spec.hidden, 2 * size), network_spec.activation
         )
         self.register_buffer("usual_error", torch.zeros(()))
+        policy.hold_noise(config.noise_hold)
         self._build_critics(net, size)
         self._any_for_td3 = True
         vae = torch.nn.ModuleList([self.encoder, policy.context, policy.decoder])

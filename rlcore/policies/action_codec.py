@@ -26,7 +26,7 @@ class BoxScale(Precise):
 
     def __init__(self, box: spaces.Box, plain: bool) -> None:
         super().__init__()
-        box = box if plain else actions.without_huge_bounds(box)
+        box = actions.without_huge_bounds(box, plain)
         self._is_whole, self._dtype = box.low.dtype.kind != "f", _torch_dtype(box)
         bounded = box.bounded_below & box.bounded_above
         least = np.where(box.bounded_below & ~bounded, box.low + 1.0, -np.inf)

@@ -58,7 +58,7 @@ def online(
         ]
 
     buffer = ReplayBuffer(config.capacity, envs.spec, **_settings(agent, envs, goals), seed=seed)
-    hold = getattr(config, "random_hold", 1)
+    hold = config.random_hold
     collector = stack.enter_context(
         Collector(agent.policy, envs, buffer, overlap=overlap, seed=seed, random_hold=hold)
     )

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 
 import rlcore
-from rlcore.collect.policy_runner import RandomPolicy
+from rlcore.collect.random_policy import RandomPolicy
 from rlcore.data.nest import leaves
 from tests.toys import Counter, Echo, Informative, Scripted
 
