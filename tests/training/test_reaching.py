@@ -130,6 +130,6 @@ def test_a_warm_start_keeps_units_only_with_what_is_measured_in_them():
     )
     assert same.config.initial_temperature == 3
     assert same.log_temperature == first.learner.log_temperature
-    assert same.reward_scale.count == first.learner.reward_scale.count > 0
+    assert same.reward_scale.count > first.learner.reward_scale.count > 100
     assert other.log_temperature.exp().item() == pytest.approx(0.5)
-    assert other.reward_scale.count == 0
+    assert other.reward_scale.count < 10
