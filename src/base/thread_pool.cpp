@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <exception>
+#include <mutex>
 
 namespace rlcore {
 namespace {
@@ -49,6 +51,29 @@ void ThreadPool::run(size_t parts, const std::function<void(size_t)>& job) {
       waiter_.wait(finished_, seen, kLongSleep);
     }
   }
+}
+
+void ThreadPool::share(size_t jobs, size_t threads, const std::function<void(size_t)>& job) {
+  std::vector<std::atomic<bool>> taken(jobs);
+  std::mutex failing;
+  std::exception_ptr failure;
+  size_t failed = jobs;
+  const auto attempt = [&](size_t j) {
+    if (taken[j].load(std::memory_order_relaxed) || taken[j].exchange(true)) return;
+    try {
+      job(j);
+    } catch (...) {
+      const std::lock_guard lock(failing);
+      if (j < failed) failed = j, failure = std::current_exception();
+    }
+  };
+  run(threads, [&](size_t thread) {
+    const size_t first = thread * jobs / threads, end = (thread + 1) * jobs / threads;
+    for (size_t j = first; j < end; ++j) attempt(j);
+    for (size_t back = 1; back <= jobs - (end - first); ++back)
+      attempt((first + jobs - back) % jobs);
+  });
+  if (failure) std::rethrow_exception(failure);
 }
 
 void ThreadPool::take_if_offered(size_t index) {

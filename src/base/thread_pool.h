@@ -23,6 +23,10 @@ class ThreadPool {
 
   // Calls job(p) for each p below `parts`, at most threads(). One caller at a time; no throwing.
   void run(size_t parts, const std::function<void(size_t)>& job);
+  // Calls job(j) for each j below `jobs`, on `threads` of the threads. Each starts on a range of
+  // its own, so that it meets the same data each time, and then takes what is left of the others'
+  // from their far ends. If jobs throw, the first one's exception is thrown once all have run.
+  void share(size_t jobs, size_t threads, const std::function<void(size_t)>& job);
 
  private:
   enum class Part { kDone, kOffered, kTaken };

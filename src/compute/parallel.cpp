@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <exception>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -45,27 +44,7 @@ void for_each_job(size_t jobs, size_t multiply_adds, const std::function<void(si
   auto& pool = shared().pool;
   if (!pool || pool->threads() < threads)
     pool = std::make_unique<ThreadPool>(std::max(threads, kernel_threads()));
-
-  // Each thread starts on a range of its own, so that it meets the same data each time, and then
-  // takes what is left of the others' from their far ends.
-  std::vector<std::atomic<bool>> taken(jobs);
-  std::exception_ptr failure;
-  std::atomic<bool> failed{false};
-  const auto attempt = [&](size_t j) {
-    if (taken[j].load(std::memory_order_relaxed) || taken[j].exchange(true)) return;
-    try {
-      job(j);
-    } catch (...) {
-      if (!failed.exchange(true)) failure = std::current_exception();
-    }
-  };
-  pool->run(threads, [&](size_t thread) {
-    const size_t first = thread * jobs / threads, end = (thread + 1) * jobs / threads;
-    for (size_t j = first; j < end; ++j) attempt(j);
-    for (size_t back = 1; back <= jobs - (end - first); ++back)
-      attempt((first + jobs - back) % jobs);
-  });
-  if (failure) std::rethrow_exception(failure);
+  pool->share(jobs, threads, job);
 }
 
 }  // namespace rlcore
