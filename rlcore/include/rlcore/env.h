@@ -5,15 +5,24 @@
 //   static constexpr int32_t kTimeLimit
 //   using Obs = float[4], uint8_t[3][8][8], or any such array
 //   static constexpr float kObsLow[], kObsHigh[]     one bound in all, or one per element
-//   static constexpr int64_t kDiscreteActions        or float kActionLow[] and kActionHigh[]
-//   static constexpr Setting kParameters[]           optional
-//   static constexpr double kStepNanoseconds         optional; threads start sooner for slow envs
+//     or else struct Obs, and static constexpr Field kObs[]
+//   static constexpr int64_t kDiscreteActions        or an array of those
+//     or else float kActionLow[] and kActionHigh[]
 //
 //   void reset(Context&)                             on a freshly initialised struct
-//   Outcome step(int64_t action, Context&)           or (const float* action, Context&)
-//   void observe(Obs&) const                         on an array of zeros
+//   Outcome step(int64_t action, Context&)           or const int64_t*, or const float*
+//   void observe(Obs&) const                         on zeros
 //
-// Several threads call these at once, for different envs.
+// It may have:
+//
+//   static constexpr Setting kParameters[]
+//   static constexpr const char* kTables[]
+//   static constexpr double kStepNanoseconds
+//   struct Info, static constexpr Field kInfo[], and void inform(Info&) const
+//   using Picture = uint8_t[height][width][3], and void draw(Picture&) const
+//
+// observe, inform and draw may take a const Context& as well. Several threads call all these at
+// once, for different envs.
 #pragma once
 
 #include <algorithm>
@@ -27,7 +36,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "rlcore/interface.h"
+#include "rlcore/context.h"
+#include "rlcore/fields.h"
 
 namespace rlcore {
 
@@ -38,69 +48,89 @@ struct Outcome {
   bool terminated;
 };
 
-// One env's own random stream and parameters.
-class Context {
- public:
-  Context(const Slice& slice, size_t env, size_t parameters)
-      : rng(slice.rng[env]),
-        parameters_(slice.parameters + (slice.same_parameters ? 0 : env)),
-        stride_(slice.stride),
-        count_(parameters) {}
-
-  // By its position in kParameters.
-  double parameter(size_t index) const {
-    if (index >= count_) throw std::out_of_range("parameter() was given an index past kParameters");
-    return parameters_[index * stride_];
-  }
-
-  Pcg64& rng;
-
- private:
-  const double* parameters_;
-  size_t stride_, count_;
-};
-
 template <class Env>
 class Adapter {
   using Obs = typename Env::Obs;
-  using Element = std::remove_all_extents_t<Obs>;
-  static constexpr size_t kElements = sizeof(Obs) / sizeof(Element);
   static constexpr bool kDiscrete = requires { Env::kDiscreteActions; };
+  static constexpr bool kMultiDiscrete = requires { std::size(Env::kDiscreteActions); };
+  static constexpr bool kInforms = requires { typename Env::Info; };
 
-  static_assert(std::is_array_v<Obs> &&
-                    (std::is_same_v<Element, float> || std::is_same_v<Element, uint8_t>),
-                "Obs must be an array of float or uint8_t");
   static_assert(std::is_trivially_copyable_v<Env> && alignof(Env) <= 16,
                 "an env is checkpointed as bytes, so its members must be plain values and arrays");
   static_assert(
       kDiscrete || requires { Env::kActionLow; },
       "an env needs kDiscreteActions, or kActionLow and kActionHigh");
   static_assert(Env::kTimeLimit > 0, "kTimeLimit must be above 0");
-  static_assert(std::size(Env::kObsLow) == std::size(Env::kObsHigh) &&
-                    (std::size(Env::kObsLow) == 1 || std::size(Env::kObsLow) == kElements),
-                "kObsLow and kObsHigh must have one entry, or one for each element of Obs");
 
   static constexpr size_t kParameterCount = [] {
     if constexpr (requires { Env::kParameters; }) return std::size(Env::kParameters);
     return size_t{0};
   }();
-  static constexpr auto kShape = []<size_t... kAxis>(std::index_sequence<kAxis...>) {
-    return std::array<size_t, sizeof...(kAxis)>{std::extent_v<Obs, kAxis>...};
-  }(std::make_index_sequence<std::rank_v<Obs>>());
+  static constexpr size_t kTableCount = [] {
+    if constexpr (requires { Env::kTables; }) return std::size(Env::kTables);
+    return size_t{0};
+  }();
 
  public:
   static constexpr EnvType describe() {
     EnvType type{.id = Env::kId,
                  .time_limit = Env::kTimeLimit,
                  .object_bytes = sizeof(Env),
-                 .obs_is_uint8 = std::is_same_v<Element, uint8_t>,
-                 .obs_shape = {kShape.data(), kShape.size()},
-                 .obs_low = Env::kObsLow,
-                 .obs_high = Env::kObsHigh,
+                 .obs_shape = {},
+                 .obs_low = {},
+                 .obs_high = {},
                  .step_nanoseconds = 20 + sizeof(Obs) / 16.0,
                  .step = step,
                  .reset = reset};
-    if constexpr (kDiscrete) {
+    describe_obs(type);
+    describe_actions(type);
+    if constexpr (requires { Env::kParameters; }) type.parameters = Env::kParameters;
+    if constexpr (requires { Env::kTables; }) type.tables = {Env::kTables, kTableCount};
+    if constexpr (requires { Env::kStepNanoseconds; })
+      type.step_nanoseconds = Env::kStepNanoseconds;
+    if constexpr (kInforms) {
+      type.info_fields = Env::kInfo;
+      type.info_bytes = sizeof(typename Env::Info);
+    }
+    if constexpr (requires { typename Env::Picture; }) {
+      using Picture = typename Env::Picture;
+      static_assert(
+          std::rank_v<Picture> == 3 &&
+              std::is_same_v<std::remove_extent_t<std::remove_extent_t<Picture>>, uint8_t[3]>,
+          "Picture must be uint8_t[height][width][3]");
+      type.draw = draw;
+      type.picture_height = std::extent_v<Picture, 0>;
+      type.picture_width = std::extent_v<Picture, 1>;
+    }
+    return type;
+  }
+
+ private:
+  static constexpr void describe_obs(EnvType& type) {
+    if constexpr (std::is_array_v<Obs>) {
+      using Element = std::remove_all_extents_t<Obs>;
+      static_assert(std::is_same_v<Element, float> || std::is_same_v<Element, uint8_t>,
+                    "Obs must be a struct, or an array of float or uint8_t");
+      static_assert(std::size(Env::kObsLow) == std::size(Env::kObsHigh) &&
+                        (std::size(Env::kObsLow) == 1 ||
+                         std::size(Env::kObsLow) == sizeof(Obs) / sizeof(Element)),
+                    "kObsLow and kObsHigh must have one entry, or one for each element of Obs");
+      type.obs_is_uint8 = std::is_same_v<Element, uint8_t>;
+      type.obs_shape = shape_of<Obs>();
+      type.obs_low = Env::kObsLow;
+      type.obs_high = Env::kObsHigh;
+    } else {
+      type.obs_fields = Env::kObs;
+      type.obs_bytes = sizeof(Obs);
+    }
+  }
+
+  static constexpr void describe_actions(EnvType& type) {
+    if constexpr (kMultiDiscrete) {
+      static_assert(std::ranges::min(Env::kDiscreteActions) > 0,
+                    "kDiscreteActions must be above 0");
+      type.action_choices = Env::kDiscreteActions;
+    } else if constexpr (kDiscrete) {
       static_assert(Env::kDiscreteActions > 0, "kDiscreteActions must be above 0");
       type.discrete_actions = Env::kDiscreteActions;
     } else {
@@ -109,24 +139,22 @@ class Adapter {
       type.action_low = Env::kActionLow;
       type.action_high = Env::kActionHigh;
     }
-    if constexpr (requires { Env::kParameters; }) type.parameters = Env::kParameters;
-    if constexpr (requires { Env::kStepNanoseconds; })
-      type.step_nanoseconds = Env::kStepNanoseconds;
-    return type;
   }
 
- private:
+  static Context context_of(const Slice& slice, size_t index) {
+    return {slice, index, kParameterCount, kTableCount};
+  }
+
   static void step(const Slice& slice) {
     size_t index = 0;
     guarded(slice, index, "step", [&] {
       for (; index < slice.count; ++index) {
         Env& env = static_cast<Env*>(slice.objects)[index];
-        Context context(slice, index, kParameterCount);
+        Context context = context_of(slice, index);
         const Outcome outcome = env.step(action(slice, index), context);
-        if (!std::isfinite(outcome.reward)) throw std::range_error("the reward is not finite");
         slice.reward[index] = outcome.reward;
         slice.terminated[index] = outcome.terminated;
-        observe(env, slice, index);
+        show(env, context, slice, index);
       }
     });
   }
@@ -137,29 +165,56 @@ class Adapter {
       for (size_t listed = 0; listed < count; ++listed) {
         index = envs[listed];
         Env& env = *new (static_cast<Env*>(slice.objects) + index) Env{};
-        Context context(slice, index, kParameterCount);
+        Context context = context_of(slice, index);
         env.reset(context);
-        observe(env, slice, index);
+        show(env, context, slice, index);
+      }
+    });
+  }
+
+  static void draw(const Slice& slice, uint8_t* pixels) {
+    guarded(slice, 0, "draw", [&] {
+      const Env& env = *static_cast<Env*>(slice.objects);
+      auto& picture = *reinterpret_cast<typename Env::Picture*>(pixels);
+      if constexpr (requires { env.draw(picture); }) {
+        env.draw(picture);
+      } else {
+        env.draw(picture, context_of(slice, 0));
       }
     });
   }
 
   static auto action(const Slice& slice, size_t index) {
-    if constexpr (kDiscrete) {
+    if constexpr (kMultiDiscrete) {
+      return static_cast<const int64_t*>(slice.action) + index * std::size(Env::kDiscreteActions);
+    } else if constexpr (kDiscrete) {
       return static_cast<const int64_t*>(slice.action)[index];
     } else {
       return static_cast<const float*>(slice.action) + index * std::size(Env::kActionLow);
     }
   }
 
-  static void observe(const Env& env, const Slice& slice, size_t index) {
-    Obs& obs = static_cast<Obs*>(slice.obs)[index];
-    std::memset(&obs, 0, sizeof(Obs));
-    env.observe(obs);
-    if constexpr (std::is_same_v<Element, float>) {
-      const float* values = static_cast<const float*>(slice.obs) + index * kElements;
-      if (std::any_of(values, values + kElements, [](float x) { return std::isnan(x); }))
-        throw std::range_error("the observation has a NaN");
+  template <class Record>
+  static Record& cleared(void* records, size_t index) {
+    void* record = static_cast<Record*>(records) + index;
+    return *static_cast<Record*>(std::memset(record, 0, sizeof(Record)));
+  }
+
+  static void show(const Env& env, const Context& context, const Slice& slice, size_t index) {
+    Obs& obs = cleared<Obs>(slice.obs, index);
+    if constexpr (requires { env.observe(obs); }) {
+      env.observe(obs);
+    } else {
+      env.observe(obs, context);
+    }
+    if constexpr (kInforms) {
+      if (!slice.info) return;
+      auto& info = cleared<typename Env::Info>(slice.info, index);
+      if constexpr (requires { env.inform(info); }) {
+        env.inform(info);
+      } else {
+        env.inform(info, context);
+      }
     }
   }
 

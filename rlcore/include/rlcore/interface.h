@@ -10,7 +10,12 @@
 namespace rlcore {
 
 // Goes up with any change to the layout or the meaning of what this file declares.
-inline constexpr uint32_t kInterfaceVersion = 1;
+inline constexpr uint32_t kInterfaceVersion = 2;
+
+class Pcg64;
+// NumPy's own standard normal, which rlcore lends to a library as it loads it.
+using NormalSource = double (*)(Pcg64*);
+inline NormalSource normal_source = nullptr;
 
 // Gives the draws of numpy.random.default_rng(seed), which is what a Gymnasium env has. Inlining is
 // forced so that no copy built for a wider instruction set reaches the linker.
@@ -24,14 +29,22 @@ class Pcg64 {
       : state_(__uint128_t{words[1]} << 64 | words[0]),
         increment_(__uint128_t{words[3]} << 64 | words[2]) {}
 
-  // In [low, high), as Generator.uniform.
-  [[gnu::always_inline]] double uniform(double low, double high) {
+  [[gnu::always_inline]] uint64_t bits() {
     constexpr __uint128_t kMultiplier = __uint128_t{0x2360ed051fc65da4} << 64 | 0x4385df649fccf645;
     state_ = state_ * kMultiplier + increment_;
     const uint64_t folded = static_cast<uint64_t>(state_ >> 64) ^ static_cast<uint64_t>(state_);
     const unsigned turn = static_cast<unsigned>(state_ >> 122);
-    const uint64_t bits = folded >> turn | folded << (-turn & 63);
-    return low + (high - low) * (static_cast<double>(static_cast<int64_t>(bits >> 11)) * 0x1p-53);
+    return folded >> turn | folded << (-turn & 63);
+  }
+
+  // In [low, high), as Generator.uniform.
+  [[gnu::always_inline]] double uniform(double low, double high) {
+    return low + (high - low) * (static_cast<double>(static_cast<int64_t>(bits() >> 11)) * 0x1p-53);
+  }
+
+  // As Generator.normal.
+  [[gnu::always_inline]] double normal(double mean = 0, double deviation = 1) {
+    return mean + deviation * normal_source(this);
   }
 
   // From 0 to count - 1, as int(Generator.uniform(0, count)).
@@ -72,7 +85,24 @@ struct Setting {
 // How an env says that it cannot go on, since no exception may cross this interface.
 struct Fault {
   int64_t env = -1;  // within the slice
-  char message[256];
+  char message[1024];
+};
+
+// A read-only array, in row-major order. Axes that it lacks have a size of 1.
+struct TableView {
+  const void* data;
+  size_t shape[4];
+};
+
+// One array in a record. Its type of number is given as NumPy's kind and size: 'f' and 4 is float.
+struct Field {
+  const char* name;
+  size_t offset;
+  char kind;
+  size_t bytes;
+  List<size_t> shape;
+  double low, high;
+  bool discrete;
 };
 
 // Consecutive envs. Variable v of the slice's env i is state[v * stride + i], and its parameter p
@@ -81,20 +111,22 @@ struct Slice {
   size_t count;
   size_t stride;
   double* state;
-  void* objects;  // aligned to 16 bytes
+  void* objects;  // aligned to 16 bytes, and zeroed whenever the env is seeded
   const double* parameters;
   bool same_parameters;  // every env has the first one's
   Pcg64* rng;
-  const void* action;  // int64 if discrete, float32 if not; already checked against the space
+  const void* action;  // int64s if discrete, float32s if not; already checked against the space
   void* obs;
   double* reward;
   bool* terminated;
   Fault* fault;
+  void* info;               // a record per env, or null if none of it is wanted
+  const TableView* tables;  // each env's in turn
 };
 
 struct EnvType {
   const char* id;
-  int32_t time_limit;
+  int32_t time_limit;  // or 0 for none
   // An env's state is variables in columns, which suits SIMD, or one plain object, or both.
   size_t state_size = 0, object_bytes = 0;
   bool obs_is_uint8 = false;  // or else float32
@@ -110,16 +142,30 @@ struct EnvType {
   void (*step)(const Slice& slice);
   // Starts an episode in each env listed, and writes its obs.
   void (*reset)(const Slice& slice, const uint32_t* envs, size_t count, const double* options);
+
+  // A Dict observation, in place of obs_shape and its bounds, is a record of this many bytes.
+  List<Field> obs_fields = {};
+  size_t obs_bytes = 0;
+  // Both step and reset write it.
+  List<Field> info_fields = {};
+  size_t info_bytes = 0;
+  List<int64_t> action_choices = {};  // a MultiDiscrete, in place of discrete_actions
+  List<const char*> tables = {};      // the names of arrays of doubles that each env is given
+  // Draws the slice's first env on zeros: height by width by red, green and blue.
+  void (*draw)(const Slice& slice, uint8_t* picture) = nullptr;
+  size_t picture_height = 0, picture_width = 0;
 };
 
 }  // namespace rlcore
 
 // What a library exports for rlcore.envs.compile: the version, and a constant EnvType.
-#define RLCORE_EXPORT_ENV(...)                                                           \
-  extern "C" [[gnu::visibility("default")]] uint32_t rlcore_interface_version() {        \
-    return ::rlcore::kInterfaceVersion;                                                  \
-  }                                                                                      \
-  extern "C" [[gnu::visibility("default")]] const ::rlcore::EnvType* rlcore_env_type() { \
-    static constexpr ::rlcore::EnvType kType = __VA_ARGS__;                              \
-    return &kType;                                                                       \
+#define RLCORE_EXPORT_ENV(...)                                                        \
+  extern "C" [[gnu::visibility("default")]] uint32_t rlcore_interface_version() {     \
+    return ::rlcore::kInterfaceVersion;                                               \
+  }                                                                                   \
+  extern "C" [[gnu::visibility("default")]] const ::rlcore::EnvType* rlcore_env_type( \
+      ::rlcore::NormalSource normal) {                                                \
+    ::rlcore::normal_source = normal;                                                 \
+    static constexpr ::rlcore::EnvType kType = __VA_ARGS__;                           \
+    return &kType;                                                                    \
   }
