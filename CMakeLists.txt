@@ -21,7 +21,9 @@ find_package(Threads REQUIRED)
 file(GLOB core_sources CONFIGURE_DEPENDS
      src/base/*.cpp src/collect/*.cpp src/compute/*.cpp src/pool/*.cpp src/replay/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/compute/kernels/*.cpp)
-add_library(core STATIC ${core_sources} src/envs/registry.cpp)
+file(GLOB env_sources CONFIGURE_DEPENDS src/envs/*.cpp)
+list(FILTER env_sources EXCLUDE REGEX "/builtin\\.cpp$")
+add_library(core STATIC ${core_sources} ${env_sources})
 target_link_libraries(core PUBLIC Threads::Threads)
 
 # Compiles the hot sources once more, into the namespace rlcore::<name>.
@@ -55,5 +57,9 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumP
 find_package(pybind11 CONFIG REQUIRED)
 file(GLOB module_sources CONFIGURE_DEPENDS src/bind/*.cpp src/python/*.cpp)
 pybind11_add_module(extension NO_EXTRAS ${module_sources})
-target_link_libraries(extension PRIVATE core Python::NumPy)
+# NumPy's own normal numbers, to the bit, from the libraries that it ships for extensions.
+list(GET Python_NumPy_INCLUDE_DIRS 0 numpy_headers)
+target_link_libraries(extension PRIVATE core Python::NumPy
+                      "${numpy_headers}/../../random/lib/libnpyrandom.a"
+                      "${numpy_headers}/../lib/libnpymath.a")
 install(TARGETS extension LIBRARY DESTINATION rlcore/_core)

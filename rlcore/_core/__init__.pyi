@@ -51,25 +51,61 @@ class StepFormat:
     ) -> None: ...
     def ended(self, terminated: Any, truncated: Any, /) -> NDArray[np.bool_]: ...
 
+class EnvField:
+    name: str
+    offset: int
+    dtype: str
+    shape: list[int]
+    low: float
+    high: float
+    discrete: bool
+
 class EnvType:
     id: str
     time_limit: int
     state_size: int
-    discrete_actions: int
-    action_low: NDArray[np.float32]
-    action_high: NDArray[np.float32]
     object_bytes: int
     obs_bytes: int
     obs_is_uint8: bool
     obs_shape: list[int]
-    obs_low: NDArray[np.float32]
-    obs_high: NDArray[np.float32]
+    obs_low: list[float]
+    obs_high: list[float]
+    obs_fields: list[EnvField]
+    info_bytes: int
+    info_fields: list[EnvField]
+    discrete_actions: int
+    action_choices: list[int]
+    action_low: list[float]
+    action_high: list[float]
     parameters: dict[str, float]
     reset_options: dict[str, float]
+    tables: list[str]
+    step_nanoseconds: float
+    picture_height: int
+    picture_width: int
+    step: int
+    reset: int
+    draw: int
     @staticmethod
-    def at(address: int, /) -> EnvType: ...
+    def from_library(describe: int | None, /) -> EnvType: ...
 
 env_interface_version: int
+slow_step_nanoseconds: float
+rng_functions: dict[str, int]
+tabular_functions: tuple[int, int]
+
+def load_mujoco(address_of: Callable[[str], int], /) -> tuple[int, int]: ...
+
+class MujocoWorkspaces:
+    def __init__(self, addresses: Sequence[tuple[int, int]], owner: object, /) -> None: ...
+
+class MujocoTask:
+    def __init__(
+        self, task: Any, model: int, workspaces: MujocoWorkspaces, state_parts: int, doubles: int, /
+    ) -> None: ...
+
+class RecordLayout:
+    def __init__(self, size: int, parts: Sequence[tuple[Any, ...]], /) -> None: ...
 
 class Pool:
     steps_subsets: bool
@@ -78,7 +114,21 @@ class Pool:
     def exclusively(self, action: Callable[[], _T], /) -> _T: ...
 
 class NativePool(Pool):
-    def __init__(self, type: EnvType, time_limits: Sequence[int], threads: int, /) -> None: ...
+    def __init__(
+        self,
+        kind: Any,
+        records: Sequence[RecordLayout],
+        format: StepFormat,
+        time_limits: Sequence[int],
+        threads: int,
+        /,
+    ) -> None: ...
+    def object(self, env: int, /) -> NDArray[np.uint8]: ...
+    def set_object(self, env: int, content: bytes, /) -> None: ...
+    def set_table(self, ids: Sequence[int], index: int, table: Any, /) -> None: ...
+    def draw(self, env: int, /) -> NDArray[np.uint8]: ...
+    def keep_last_pictures(self) -> None: ...
+    def last_picture(self, env: int, /) -> NDArray[np.uint8]: ...
     def reset(
         self, ids: Sequence[int], seeds: Sequence[int | None], options: Sequence[float], /
     ) -> None: ...

@@ -16,7 +16,7 @@ from rlcore.collect.evaluation import cut_length
 from rlcore.configs import CONFIGS
 from rlcore.data.privileged import require_fit
 from rlcore.envs import Pool
-from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
+from rlcore.envs.evaluation_envs import FEW_ENVS, EvaluationEnvs
 from rlcore.envs.record import EnvRecord, set_again
 from rlcore.envs.resolving import resolve_env
 from rlcore.training.pools import open_pool
@@ -102,7 +102,7 @@ class EpisodeFlags(SavedRun):
         """The run's policy, and its envs as they were at its end: `most`, if all are alike."""
         record = stock_record(self.run_dir)
         saved, env, options = record.env, self.source(record), self.make_options()
-        count = (saved and saved.num_envs) or min(most, PYTHON_EVAL_ENVS)
+        count = (saved and saved.num_envs) or min(most, FEW_ENVS)
         pool = open_pool(stack, resolve_env(env), count, options, saved, record.seed)
         policy = rlcore.load(self.run_dir, which=self.which)
         require_fit(policy.spec, policy.settings.get("critic_only", ()), pool.spec, "the env")

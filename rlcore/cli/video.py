@@ -9,6 +9,7 @@ import gymnasium
 
 from rlcore.cli.common import require_extra
 from rlcore.envs import Pool
+from rlcore.envs.compiling import CompiledEnv
 
 
 class _KeepsLastFrame(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -50,12 +51,12 @@ def film(policy: Any, like: Pool, path: Path, seed: int, max_length: int) -> Non
 def _drawing(like: Pool, seed: int) -> Pool:
     config = like.config
     first = config.factories[0]
-    if like.native and not isinstance(first.source, gymnasium.envs.registration.EnvSpec):
-        raise ValueError(f"{like.name} is written in C++, and draws nothing")
+    # A pool of C++ envs keeps the last frame itself.
+    keeps = () if isinstance(first.source, CompiledEnv) else (_KeepsLastFrame,)
     factory = dataclasses.replace(
         first,
         kwargs=first.kwargs | {"render_mode": "rgb_array"},
-        wrappers=(*first.wrappers, _KeepsLastFrame),
+        wrappers=(*first.wrappers, *keeps),
     )
     attributes = {place: value for place, value in config.attributes.items() if place[0] == 0}
     unsupervised: dict[str, Any] = {

@@ -52,7 +52,8 @@ def check(
             spec, masks_found = probe.spec, masks.KEY in probe.info_spaces
         report.notes += [f"observations: {spec.observation_space}", f"actions: {spec.action_space}"]
         # Whether or not a mask has been found, since later steps may give one.
-        if apart and masks.width(spec.action_space) and not masks.in_observation(spec):
+        may_come = apart and masks.width(spec.action_space) and not masks.in_observation(spec)
+        if masks_found or may_come:
             apart["info_keys"] = [masks.KEY]
         with make(source, 2, env_kwargs=env_kwargs, **apart) as envs:
             _play(envs, report, steps, time.monotonic() + seconds)

@@ -5,8 +5,8 @@ from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.config import PoolConfig
 from rlcore.envs.in_process import InProcessBackend
-from rlcore.envs.native import CompiledBackend
-from rlcore.envs.twins import TwinBackend, why_no_twin
+from rlcore.envs.native.own_envs import CompiledBackend
+from rlcore.envs.twins import NoTwinError, open_twin
 from rlcore.envs.vector_env import VectorEnvBackend
 from rlcore.envs.workers import WorkerBackend
 
@@ -22,18 +22,20 @@ def open_backend(config: PoolConfig, seed: int | None) -> Backend:
     if any(isinstance(factory.source, CompiledEnv) for factory in config.factories):
         for name, given in {
             "wrappers": config.factories[0].wrappers,
-            "info_keys": config.info,
             "step_timeout or restarts": config.supervised,
             "native=False": config.native is False,
         }.items():
             if given:
                 raise ValueError(f"{name} needs a Python env, but env is written in C++")
-        return CompiledBackend(config.factories, workers)
-    obstacle = "info_keys needs the Python env" if config.info else why_no_twin(config.factories)
-    if config.native and obstacle:
-        raise ValueError(f"native is True, but the env cannot run as a C++ twin: {obstacle}")
-    if config.native is not False and not obstacle:
-        return TwinBackend(config.factories, workers)
+        return CompiledBackend(config.factories, config.info, workers)
+    if config.native is not False:
+        try:
+            return open_twin(config.factories, config.info, workers, config.supervised)
+        except NoTwinError as obstacle:
+            if config.native:
+                raise ValueError(
+                    f"native is True, but the env cannot run natively: {obstacle}"
+                ) from None
     if workers > 0:
         return WorkerBackend(
             config.factories,

@@ -104,8 +104,7 @@ def _load(path: Path) -> _core.EnvType:
             f"was built for version {version} of the env interface, but this rlcore has version "
             f"{_core.env_interface_version}; build it again with this rlcore's headers"
         )
-    describe.restype = ctypes.c_void_p
-    return _core.EnvType.at(describe())
+    return _core.EnvType.from_library(ctypes.cast(describe, ctypes.c_void_p).value)
 
 
 def _cache() -> Path:

@@ -5,7 +5,7 @@ from typing import Self
 from rlcore.base import fingerprints
 from rlcore.envs.pool import Pool
 
-NATIVE_EVAL_ENVS, PYTHON_EVAL_ENVS = 100, 10
+MANY_ENVS, FEW_ENVS = 100, 10
 
 
 class EvaluationEnvs:
@@ -24,7 +24,7 @@ class EvaluationEnvs:
         """More of `envs`, for the caller to close, or None if it was given ready-made envs."""
         if envs.config.is_ready_made:
             return None
-        config, _ = envs.config.in_miniature(NATIVE_EVAL_ENVS if envs.native else PYTHON_EVAL_ENVS)
+        config, _ = envs.config.in_miniature(_size(envs))
         more = cls(Pool(config, seed))
         more._followed, more._seed = envs, seed
         return more
@@ -37,7 +37,7 @@ class EvaluationEnvs:
         if followed is self.pool:
             self.unit = 1 if followed.config.in_miniature(1)[1] == 1 else followed.num_envs
         else:
-            size = NATIVE_EVAL_ENVS if followed.native else PYTHON_EVAL_ENVS
+            size = _size(followed)
             (wanted, self.unit), present = followed.config.in_miniature(size), self.pool.config
             same_envs = list(map(id, wanted.factories)) == list(map(id, present.factories))
             if same_envs and present.attributes.keys() <= wanted.attributes.keys():
@@ -51,3 +51,7 @@ class EvaluationEnvs:
     def close(self) -> None:
         if self._followed is not self.pool:
             self.pool.close()
+
+
+def _size(like: Pool) -> int:
+    return MANY_ENVS if like.backend.is_cheap else FEW_ENVS

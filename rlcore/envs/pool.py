@@ -20,7 +20,7 @@ from rlcore.envs import access, inspection, interpreter
 from rlcore.envs.backend import Backend
 from rlcore.envs.choosing import open_backend
 from rlcore.envs.config import PoolConfig
-from rlcore.envs.native import NativeBackend
+from rlcore.envs.native.backend import NativeBackend
 from rlcore.errors import EnvError, Error
 
 Ids: TypeAlias = Sequence[int] | NDArray[Any] | None
@@ -176,11 +176,13 @@ class Pool:
     def time_limit(self) -> int | None:
         """The most steps in an episode, if every env declares that."""
         backend = self.backend
-        if isinstance(backend, NativeBackend):
-            return max(backend.time_limits)
         if not self._config.factories:
             return None
-        limits = self.apply(None, inspection.time_limit, "its limit")
+        limits: Sequence[Any] = (
+            backend.time_limits
+            if isinstance(backend, NativeBackend)
+            else self.apply(None, inspection.time_limit, "its limit")
+        )
         return None if None in limits else max(limits)
 
     def close(self) -> None:

@@ -238,9 +238,12 @@ def _as_built(envs: Pool, ids: list[int] | None) -> list[Texts]:
         with contextlib.suppress(Error):
             return envs.apply(ids, inspection.as_built, "its record")
         return []
+    limit = {"max_episode_steps": envs.time_limit}
     return [
         {"env": envs.name, "wrappers": "none"}
-        | inspection.arguments({"max_episode_steps": envs.time_limit} | factory.kwargs, envs.name)
+        | inspection.arguments(
+            limit | getattr(factory.source, "kwargs", {}) | factory.kwargs, envs.name
+        )
         for factory in envs.config.factories[: len(ids) if ids else None]
     ]
 

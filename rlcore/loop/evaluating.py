@@ -38,8 +38,7 @@ class _Budget:
     for_the_score: int
 
 
-# A native env's step costs a small part of what learning from one does.
-_PYTHON, _NATIVE = _Budget(15_000, 1 / 32, 5000, 20_000), _Budget(750_000, 3, 50_000, 50_000)
+_DEAR, _CHEAP = _Budget(15_000, 1 / 32, 5000, 20_000), _Budget(750_000, 3, 50_000, 50_000)
 
 
 class Evaluate(KeepsBest):
@@ -80,7 +79,7 @@ class Evaluate(KeepsBest):
                 ("max_length", max_length),
             )
         )
-        self._budget = _NATIVE if self._envs.pool.native else _PYTHON
+        self._budget = _CHEAP if self._envs.pool.backend.is_cheap else _DEAR
         self._share = self._budget.per_work * (1 if stop_at is None else _MORE_FOR_STOPPING)
         self._stop_at = math.inf if stop_at is None else stop_at
         self._state |= {"cost": 0, "pending": at_start}

@@ -14,7 +14,7 @@ from rlcore.data import as_json
 from rlcore.data.privileged import require_fit
 from rlcore.datasets.fitting import fitted_to
 from rlcore.envs import Pool, compiling
-from rlcore.envs.evaluation_envs import PYTHON_EVAL_ENVS, EvaluationEnvs
+from rlcore.envs.evaluation_envs import FEW_ENVS, EvaluationEnvs
 from rlcore.envs.record import EnvRecord
 from rlcore.envs.resolving import ResolvedEnv, resolve_env
 from rlcore.learners import Learner
@@ -98,7 +98,7 @@ class Sources:
         if env is None and saved and saved.registered_id:
             env = resolve_env(saved.registered_id)
         if env is not None:
-            count = (saved and saved.num_envs) or PYTHON_EVAL_ENVS
+            count = (saved and saved.num_envs) or FEW_ENVS
             pool = self._open(env, count, options, saved, seed)
             pools.refuse_shared(self.envs, pool)
             self.pools[field], self.evaluation = pool, EvaluationEnvs(pool)

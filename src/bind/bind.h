@@ -10,8 +10,16 @@ namespace rlcore {
 
 using namespace pybind11::literals;
 
+inline size_t within(size_t index, size_t bound) {
+  if (index >= bound) throw py::index_error("index " + std::to_string(index) + " is out of range");
+  return index;
+}
+
 void bind_layouts(py::module_& module);
 void bind_pools(py::module_& module);
+void bind_env_types(py::module_& module);
+void bind_native_pool(py::module_& module);
+void bind_mujoco(py::module_& module);
 void bind_workers(py::module_& module);
 void bind_replay(py::module_& module);
 void bind_collector(py::module_& module);

@@ -44,6 +44,9 @@ PYBIND11_MODULE(extension, module) {
   module.attr("supported_isas") = supported_isas();
   bind_layouts(module);
   bind_pools(module);
+  bind_env_types(module);
+  bind_native_pool(module);
+  bind_mujoco(module);
   bind_workers(module);
   bind_replay(module);
   bind_noise(module);

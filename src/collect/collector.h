@@ -108,6 +108,7 @@ class Collector {
   double seconds_acting_ = 0;
   RolloutStorage* rollout_ = nullptr;
   Columns recorded_;
+  std::vector<Column> recorded_step_;
   SuccessorFields successor_fields_;
 };
 

@@ -10,6 +10,8 @@ namespace {
 
 // Between looks at Ctrl-C, and within what the outer caches hold.
 constexpr size_t kRowsPerStretch = 1 << 15;
+// In multiply-adds.
+constexpr double kWorkPerNanosecond = 30;
 
 }  // namespace
 
@@ -18,6 +20,10 @@ bool Collector::run_fused(Policy& any_policy, int64_t steps_per_env) {
   auto* pool = dynamic_cast<NativePool*>(&pool_);
   const size_t envs = pool_.shape().envs;
   if (!policy || !pool || policy->fills_extras() || pool->in_flight()) return false;
+  // Tiles are too coarse to share slow envs evenly among threads.
+  const double env_nanoseconds = pool->step_nanoseconds();
+  if (env_nanoseconds > kSlowStepNanoseconds) return false;
+  const size_t work = policy->work_per_step() + envs * env_nanoseconds * kWorkPerNanosecond;
   const size_t tile = policy->tile(), tiles = (envs + tile - 1) / tile;
   // With no threads to gain from, it would only add a rollout.
   if (tiles == 1 && !rollout_) return false;
@@ -38,13 +44,13 @@ bool Collector::run_fused(Policy& any_policy, int64_t steps_per_env) {
     use_pool([&] {
       Released released;
       const double start = now();
-      for_each_job(tiles, steps * policy->work_per_step(), [&](size_t job) {
+      for_each_job(tiles, steps * work, [&](size_t job) {
         const size_t first = job * tile;
         const Ids ids = pool->all().subspan(first, std::min(tile, envs - first));
         for (size_t row = first_row + first; row < rollout.rows(); row += envs) {
           policy->act_on_tile(ids, shown, actions_.columns(), {});
           rollout.write_choice(row, ids, shown, actions_.columns(), recorded_);
-          pool->step_block(first, ids.size(), actions_.columns(), shown);
+          pool->step_range(first, ids.size(), actions_.columns(), shown);
           rollout.write_outcome(row, ids, shown);
         }
       });
@@ -65,17 +71,21 @@ void Collector::store_recorded(const RolloutStorage& rollout, size_t row) {
   const Columns fixed = rollout.columns(), shown = latest().all();
   const Column first = next_row < rollout.rows() ? at(fixed[RolloutStorage::kFirst], next_row)
                                                  : shown[Results::kFirst];
-  const Column obs = at(rollout.obs()[0], row), action = at(rollout.action()[0], row),
-               next_obs = at(rollout.next_obs()[0], row);
-  const Column after[] = {at(fixed[RolloutStorage::kReward], row),
-                          at(fixed[RolloutStorage::kTerminated], row),
-                          at(fixed[RolloutStorage::kTruncated], row),
-                          first,
-                          shown[Results::kRestarted],
-                          shown[Results::kReported],
-                          next_obs,
-                          next_obs};
-  store(pool_.all(), {&obs, 1}, {&action, 1}, Results(after, pool_.shape()));
+  std::vector<Column>& columns = recorded_step_;
+  columns = {at(fixed[RolloutStorage::kReward], row),
+             at(fixed[RolloutStorage::kTerminated], row),
+             at(fixed[RolloutStorage::kTruncated], row),
+             first,
+             shown[Results::kRestarted],
+             shown[Results::kReported]};
+  const Columns obs = rollout.obs(), action = rollout.action();
+  for (Columns group : {rollout.next_obs(), rollout.final_info(), rollout.next_obs(),
+                        rollout.final_info(), obs, action}) {
+    for (const Column& column : group) columns.push_back(at(column, row));
+  }
+  const Columns all = columns, chosen = all.last(obs.size() + action.size());
+  store(pool_.all(), chosen.first(obs.size()), chosen.last(action.size()),
+        Results(all.first(shown.size()), pool_.shape()));
 }
 
 }  // namespace rlcore

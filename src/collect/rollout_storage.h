@@ -27,6 +27,9 @@ class RolloutStorage {
   Columns obs() const { return columns().subspan(kFixed, obs_); }
   Columns action() const { return columns().subspan(kFixed + obs_, action_); }
   Columns next_obs() const { return columns().subspan(kFixed + obs_ + action_, obs_); }
+  Columns final_info() const {
+    return columns().subspan(kFixed + 2 * obs_ + action_ + info_, info_);
+  }
 
   // Adds unwritten rows, and returns the first. Invalidates the columns.
   size_t extend(size_t rows);

@@ -7,7 +7,7 @@
 #include "check.h"
 #include "collect/program_policy.h"
 #include "compute/parallel.h"
-#include "envs/builtin.h"
+#include "envs.h"
 #include "pool/native_pool.h"
 
 using namespace rlcore;
@@ -205,7 +205,7 @@ TEST(a_program_that_would_leave_its_memory_is_refused) {
 TEST(threads_that_run_their_own_envs_share_nothing) {
   check_alike_on_any_threads([] {
     constexpr int32_t kEnvs = 200, kTile = 64;
-    NativePool pool(builtin_envs()[0], std::vector<int32_t>(kEnvs, 7), 1);
+    NativePool pool(native_env(builtin_envs()[0]), std::vector<int32_t>(kEnvs, 7), 1);
     pool.reset(pool.all(), std::vector{-0.1, 0.1});
     pool.finish_reset(pool.all());
     Collector collector(pool, nullptr, {}, {}, false);

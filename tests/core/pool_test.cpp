@@ -3,8 +3,7 @@
 
 #include "base/random.h"
 #include "check.h"
-#include "envs/builtin.h"
-#include "pool/native_pool.h"
+#include "envs.h"
 #include "pool/process_pool.h"
 
 using namespace rlcore;
@@ -20,8 +19,8 @@ TEST(every_part_of_a_job_runs_exactly_once) {
 TEST(threads_change_no_byte_of_any_env) {
   for (const EnvType& type : builtin_envs()) {
     for (size_t envs : {1, 4099}) {
-      NativePool alone(type, std::vector<int32_t>(envs, 5), 1),
-          shared(type, std::vector<int32_t>(envs, 5), 3);
+      NativePool alone(native_env(type), std::vector<int32_t>(envs, 5), 1),
+          shared(native_env(type), std::vector<int32_t>(envs, 5), 3);
       const Table actions(alone.shape().action, envs);
       const double options[] = {type.reset_options[0].value, type.reset_options[1].value};
       for (NativePool* pool : {&alone, &shared}) {
@@ -37,6 +36,39 @@ TEST(threads_change_no_byte_of_any_env) {
         CHECK(std::memcmp(left.data, right.data, envs * left.row_bytes) == 0);
       }
     }
+  }
+}
+
+TEST(slow_envs_with_records_and_info_are_shared_out_one_by_one) {
+  struct Record {
+    int64_t count;
+    float half;
+  };
+  NativeEnv env{
+      .step =
+          [](const Slice& slice) {
+            for (size_t i = 0; i < slice.count; ++i) {
+              const int64_t count = ++static_cast<int64_t*>(slice.objects)[i];
+              static_cast<Record*>(slice.obs)[i] = {count, count / 2.0f};
+              static_cast<int32_t*>(slice.info)[i] = static_cast<int32_t>(-count);
+            }
+          },
+      .reset = [](const Slice&, const uint32_t*, size_t, const double*) {},
+      .object_bytes = sizeof(int64_t),
+      .step_nanoseconds = 1e9,
+      .obs = {sizeof(Record), {{"", 0, 1, {'i', 8}, {'i', 8}}, {"", 8, 1, {'f', 4}, {'f', 4}}}},
+      .action = one_array(8),
+      .info = {4, {{"", 0, 1, {'i', 4}, {'f', 8}}}},
+      .accepts = [](size_t, const std::byte*, size_t) { return true; }};
+  NativePool pool(env, std::vector<int32_t>(37, 0), 3);
+  const Table actions(pool.shape().action, 37);
+  pool.reset(pool.all(), {});
+  pool.finish_reset(pool.all());
+  for (int step = 0; step < 50; ++step) pool.step(pool.all(), actions.columns(), pool.outputs());
+  const Results out = pool.outputs();
+  for (int64_t i : pool.all()) {
+    CHECK(out.obs()[0].as<int64_t>()[i] == 50 && out.final_obs()[1].as<float>()[i] == 25);
+    CHECK(out.info()[0].as<double>()[i] == -50 && out.info()[1].as<bool>()[i] && !out.first()[i]);
   }
 }
 

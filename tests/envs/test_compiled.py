@@ -107,7 +107,7 @@ def test_a_fault_names_the_env_on_whichever_thread(drift, make):
     envs = make(str(drift), 4, workers=2)
     for code, message in (
         (7, "seven"),
-        (8, "the observation has a NaN"),
+        (8, "obs has a NaN"),
         (9, "the reward is not finite"),
     ):
         envs.reset()
@@ -135,8 +135,8 @@ def test_a_build_is_kept_until_a_header_changes(drift, make, monkeypatch):
         ("int nothing;", r"exports no env; end the file with RLCORE_ENV"),
         (
             "#pragma GCC visibility push(default)\n"
-            'extern "C" { int rlcore_interface_version() { return 99; } int rlcore_env_type; }',
-            "was built for version 99 of the env interface, but this rlcore has version 1",
+            'extern "C" { int rlcore_interface_version() { return 1; } int rlcore_env_type; }',
+            "was built for version 1 of the env interface, but this rlcore has version 2",
         ),
         ("int undefined(); int used = undefined();", "cannot be loaded: undefined symbol"),
     ],
@@ -155,12 +155,9 @@ def test_parameters_are_keywords_and_attributes_and_nothing_else_is_ignored(orch
         envs.render()
     with pytest.raises(ValueError, match="did you mean 'wasp_speed'"):
         make(orchard, env_kwargs={"wasp_sped": 1})
-    for option in (
-        {"wrappers": [lambda env: env]},
-        {"native": False},
-        {"step_timeout": 1},
-        {"info_keys": ["x"]},
-    ):
+    with pytest.raises(ValueError, match="'x', but Orchard-v0 gives no info"):
+        make(orchard, info_keys=["x"])
+    for option in ({"wrappers": [lambda env: env]}, {"native": False}, {"step_timeout": 1}):
         with pytest.raises(ValueError, match="needs a Python env"):
             make(orchard, **option)
 

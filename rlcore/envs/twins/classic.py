@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -10,9 +10,12 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rlcore import _core
+from rlcore.data.spec import Space
 from rlcore.envs import access
 from rlcore.envs.factory import EnvFactory
-from rlcore.envs.native import LONGEST_TIME_LIMIT, NativeBackend
+from rlcore.envs.native.backend import LONGEST_TIME_LIMIT, NativeBackend
+from rlcore.envs.native.description import NativeEnv
+from rlcore.envs.twins.originals import NoTwinError, refuse_wrappers_state
 
 # Each twin's original, and the parameter that each of its constructor's keywords sets.
 _TWINS = {
@@ -27,49 +30,32 @@ _TWINS = {
 }
 # Past this an angle loses accuracy in the twins' sine and cosine.
 _LARGEST_VALUE = 1e6
+IDS = _TWINS.keys()
 
 
-def why_no_twin(factories: Sequence[EnvFactory]) -> str | None:
-    """What keeps these envs from running natively, if anything."""
-    spec = factories[0].source
-    if not isinstance(spec, EnvSpec) or spec.id not in _TWINS:
-        return f"only {', '.join(_TWINS)} have one"
-    original, keywords = _TWINS[spec.id]
-    if (
-        spec.entry_point != f"gymnasium.envs.classic_control.{original}"
-        or spec.max_episode_steps != _core.builtin_envs[spec.id].time_limit
-        or spec.kwargs
-        or spec.additional_wrappers
-    ):
-        return f"{spec.id} has been registered anew"
-    for factory in {id(factory): factory for factory in factories}.values():
-        if factory.source is not spec:
-            return "the envs differ"
-        if factory.wrappers:
-            return "it has wrappers"
-        for keyword, value in factory.kwargs.items():
-            if keyword == "max_episode_steps":
-                supported = isinstance(value, int) and 0 < value <= LONGEST_TIME_LIMIT
-            else:
-                supported = keyword in keywords and _is_setting(value)
-            if not supported and (keyword, value) != ("render_mode", None):
-                return f"the twin lacks {keyword}={value!r}"
-    return None
-
-
-class TwinBackend(NativeBackend):
+class ClassicTwin(NativeBackend):
     """Runs a C++ twin, with its original's attributes and rendering through a Python stand-in."""
 
     _largest_value = _LARGEST_VALUE
 
-    def __init__(self, factories: Sequence[EnvFactory], workers: int) -> None:
+    def __init__(
+        self, factories: Sequence[EnvFactory], info: Mapping[str, Space], workers: int
+    ) -> None:
         assert isinstance(factories[0].source, EnvSpec)
         self._env_spec = spec = factories[0].source
-        super().__init__(_core.builtin_envs[spec.id], _TWINS[spec.id][1], factories, workers)
+        if info:
+            raise NoTwinError("info_keys needs the Python env")
+        _require_supported(spec, factories)
+        kind = NativeEnv.of(_core.builtin_envs[spec.id], trusted=True)
+        limits = [each.kwargs.get("max_episode_steps", kind.time_limit) for each in factories]
+        super().__init__(kind, limits, info, workers)
+        for keyword, name in _TWINS[spec.id][1].items():
+            values = [each.kwargs.get(keyword, kind.parameters[name]) for each in factories]
+            self.core.set_parameter(range(len(factories)), self._parameters.index(name), values)
 
     def check_options(self, options: dict[str, Any]) -> None:
         super().check_options(options)
-        values = self._type.reset_options | options
+        values = {**self._type.reset_options, **options}
         if values.get("low", -math.inf) > values.get("high", math.inf):
             raise ValueError(f"options give low {values['low']}, above high {values['high']}")
 
@@ -89,7 +75,7 @@ class TwinBackend(NativeBackend):
         else:
             known = access.has_attr(self._stand_in, name)
             raise (AttributeError if known else access.UnknownAttributeError)(
-                f"the native {self._type.id} cannot set {name!r}, only state, "
+                f"the native {self._type.name} cannot set {name!r}, only state, "
                 f"{', '.join(self._parameters)}; for others pass native=False"
             )
 
@@ -98,8 +84,7 @@ class TwinBackend(NativeBackend):
             self._stand_in.close()
 
     def _apply_to(self, index: int, function: Callable[..., Any], *args: Any) -> Any:
-        if args[0] in ("_elapsed_steps", "_max_episode_steps"):
-            raise AttributeError(f"a native env does not show {args[0]!r}; pass native=False")
+        refuse_wrappers_state(args[0])
         original: Any = self._stand_in.unwrapped
         original.state = self.core.state(index)
         for position, name in enumerate(self._parameters):
@@ -112,6 +97,24 @@ class TwinBackend(NativeBackend):
         env = gymnasium.make(self._env_spec, render_mode="rgb_array")
         env.reset(seed=0)
         return env
+
+
+def _require_supported(spec: EnvSpec, factories: Sequence[EnvFactory]) -> None:
+    original, keywords = _TWINS[spec.id]
+    if (
+        spec.entry_point != f"gymnasium.envs.classic_control.{original}"
+        or spec.max_episode_steps != _core.builtin_envs[spec.id].time_limit
+        or spec.kwargs
+    ):
+        raise NoTwinError(f"{spec.id} has been registered anew")
+    for factory in {id(factory): factory for factory in factories}.values():
+        for keyword, value in factory.kwargs.items():
+            if keyword == "max_episode_steps":
+                supported = isinstance(value, int) and 0 < value <= LONGEST_TIME_LIMIT
+            else:
+                supported = keyword in keywords and _is_setting(value)
+            if not supported and (keyword, value) != ("render_mode", None):
+                raise NoTwinError(f"the twin lacks {keyword}={value!r}")
 
 
 def _is_setting(value: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Envs that the pool steps through its binary interface, with no Python in between."""
