@@ -15,6 +15,7 @@ Env: TypeAlias = gymnasium.Env[Any, Any]
 
 # By name, since Monitor is Stable-Baselines3's, which cannot be imported without torch.
 EPISODE_REPORTERS = ("RecordEpisodeStatistics", "Monitor")
+_DATA = np.ndarray, np.void, list, dict, tuple
 
 
 class UnknownAttributeError(AttributeError):
@@ -111,4 +112,4 @@ def _owner(env: Env, name: str) -> Any:
 
 def detached(value: Any) -> Any:
     """Data is copied, as it would be on its way to or from a worker."""
-    return copy.deepcopy(value) if isinstance(value, np.ndarray | list | dict | tuple) else value
+    return copy.deepcopy(value) if isinstance(value, _DATA) else value
