@@ -30,7 +30,7 @@ class CompiledEnv:
     def __init__(self, library: bytes, name: str) -> None:
         self._library = library
         self.fingerprint = hashlib.sha256(library).hexdigest()
-        path = _cache() / f"{self.fingerprint}.so"
+        path = cache_folder() / f"{self.fingerprint}.so"
         if not (path.is_file() and path.read_bytes() == library):
             # Under a name of its own, since a process cannot load a path a second time.
             with files.replacing(path) as file:
@@ -66,7 +66,7 @@ def compile(path: files.PathLike, *, flags: Sequence[str] = ()) -> CompiledEnv:
     command = [*compiler, *_FLAGS, f"-I{_INCLUDE_DIR}", str(source), *flags]
     # The macros tell of the compiler's version and of the CPU that -march=native found.
     text = _run([*command, "-E", "-dD"], path)
-    built = _cache() / f"{hashlib.sha256(repr(command).encode() + text).hexdigest()}.built"
+    built = cache_folder() / f"{hashlib.sha256(repr(command).encode() + text).hexdigest()}.built"
     # Only the linker knows which files those stand for, and so whether any has changed.
     links = any(flag.startswith(("-l", "-Wl,")) or os.path.isfile(flag) for flag in flags)
     if links or not built.is_file():
@@ -107,5 +107,5 @@ def _load(path: Path) -> _core.EnvType:
     return _core.EnvType.from_library(ctypes.cast(describe, ctypes.c_void_p).value)
 
 
-def _cache() -> Path:
+def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlcore", "envs")

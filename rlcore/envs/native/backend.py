@@ -51,8 +51,8 @@ class NativeBackend(Backend):
         self._added: dict[tuple[int, str], Any] = {}
 
     def probe_mask(self, seeds: list[int | None]) -> action_masks.Shape:
-        field = (self._type.info_record.fields or {}).get(masks.KEY)
-        return field and field[0].shape
+        info = self._type.info_record
+        return info[masks.KEY].shape if masks.KEY in (info.names or ()) else None
 
     def check_options(self, options: dict[str, Any]) -> None:
         for name, value in options.items():
@@ -102,14 +102,21 @@ class NativeBackend(Backend):
     def _generators(self, ids: list[int]) -> list[np.random.Generator]:
         """Copies of the envs' generators, as a worker would give."""
         words = self.snapshot()["rng"]
-        generators = [np.random.default_rng(self._last_seeds[index]) for index in ids]
-        for index, generator in zip(ids, generators, strict=True):
-            if self._fallback_seeds[index] is None:
-                state_low, state_high, step_low, step_high = words[index].tolist()
-                state = {"state": state_high << 64 | state_low, "inc": step_high << 64 | step_low}
-                bits = generator.bit_generator
-                bits.state = {**bits.state, "state": state}
-        return generators
+        return [
+            generator_of(words[index], self._last_seeds[index])
+            if self._fallback_seeds[index] is None
+            else np.random.default_rng(self._last_seeds[index])
+            for index in ids
+        ]
 
     def _set_parameter(self, ids: list[int], name: str, value: Any) -> None:
         self.core.set_parameter(ids, self._parameters.index(name), [value] * len(ids))
+
+
+def generator_of(words: Any, seed: int | None = 0) -> np.random.Generator:
+    """NumPy's form of a native env's generator, which once had that seed."""
+    generator = np.random.default_rng(seed)
+    state_low, state_high, step_low, step_high = words.tolist()
+    state = {"state": state_high << 64 | state_low, "inc": step_high << 64 | step_low}
+    generator.bit_generator.state = {**generator.bit_generator.state, "state": state}
+    return generator

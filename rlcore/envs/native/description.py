@@ -77,7 +77,8 @@ class NativeEnv:
 
     def layouts(self, info: Mapping[str, Space]) -> list[_core.RecordLayout]:
         """Those of the observation, the action, and these keys of the info."""
-        fields, wanted = self.info_record.fields or {}, []
+        fields: Any = self.info_record.fields
+        wanted = []
         for key, space in info.items():
             if not fields:
                 raise ValueError(f"info_keys has {key!r}, but {self.name} gives no info")
@@ -87,7 +88,7 @@ class NativeEnv:
                     f"info[{key!r}] of {self.name} has shape {shape}, expected {space.shape}; "
                     "info_keys={name: space} declares a value's shape and dtype"
                 )
-            wanted.append(_part(f"info[{key!r}]", *fields[key][:2], space))
+            wanted.append(_part(f"info[{key!r}]", fields[key][0], fields[key][1], space))
         return [
             _layout("obs", self.observation_space, self.obs_record),
             _layout("action", self.action_space, None),
