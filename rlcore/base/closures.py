@@ -83,7 +83,8 @@ class _Walk:
     def _visit_class(self, kind: type, depth: int) -> None:
         """A class's constants are its code, so only what it is given from outside counts."""
         for each in filter(is_users, kind.__mro__):
-            for method in vars(each).values():
+            for member in vars(each).values():
+                method = member.__func__ if isinstance(member, staticmethod) else member
                 if isinstance(method, types.FunctionType) and id(method) not in self._visited:
                     self._visited.add(id(method))
                     self._visit_function(method, depth, everything=False)

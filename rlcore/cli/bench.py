@@ -37,7 +37,7 @@ def main(args: list[str]) -> None:
     kwargs = json_object("--env-kwargs", parsed.env_kwargs)
     cores = resources.usable_cores()
     with stdout_kept_clear(), make(parsed.env, workers=0, env_kwargs=kwargs) as probe:
-        per_core = (8, 128, 2048) if probe.backend.is_cheap else (1, 8, 32)
+        per_core = (8, 128, 2048) if probe.is_cheap else (1, 8, 32)
     env_counts = sorted(set(parsed.num_envs or (cores * count for count in per_core)))
     worker_counts = sorted(set(parsed.workers or (0, cores // 2, cores, 2 * cores)))
     settings = [(n, w) for n, w in itertools.product(env_counts, worker_counts) if w <= n]

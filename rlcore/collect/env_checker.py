@@ -16,6 +16,7 @@ from rlcore.data.spec import Space, leaf_spaces
 from rlcore.data.step import Step
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.config import PoolConfig
+from rlcore.envs.jitting.env import JitEnv
 from rlcore.envs.making import make, pool_with_masks
 from rlcore.envs.pool import Pool
 from rlcore.envs.resolving import resolve_env
@@ -48,6 +49,9 @@ def check(
         else {"native": False, "workers": 1, "step_timeout": step_timeout}
     )
     try:
+        if isinstance(first := source.sources[0], JitEnv) and first.compiles:
+            # The plain env is the one to try, since it can be timed out, but this has to compile.
+            make(source, 1, env_kwargs=env_kwargs).close()
         with pool_with_masks(PoolConfig.of(source, 1, env_kwargs=env_kwargs, **apart)) as probe:
             spec, masks_found = probe.spec, masks.KEY in probe.info_spaces
         report.notes += [f"observations: {spec.observation_space}", f"actions: {spec.action_space}"]

@@ -17,7 +17,6 @@ class Backend(ABC):
     core: _core.Pool
     workers = 0
     is_cheap = False
-    """An env's step costs a small part of what learning from it does."""
     reports_episodes = False
     restarts = 0
 

@@ -5,6 +5,8 @@ from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.config import PoolConfig
 from rlcore.envs.in_process import InProcessBackend
+from rlcore.envs.jitting.backend import JitBackend
+from rlcore.envs.jitting.env import JitEnv
 from rlcore.envs.native.own_envs import CompiledBackend
 from rlcore.envs.twins import NoTwinError, open_twin
 from rlcore.envs.vector_env import VectorEnvBackend
@@ -15,9 +17,11 @@ def open_backend(config: PoolConfig, seed: int | None) -> Backend:
     """Build the envs, in the fastest way that honours all of `config`."""
     if config.env.vector_env is not None:
         return VectorEnvBackend(config.env.vector_env, config.info)
-    workers = config.workers
+    workers, first = config.workers, config.factories[0].source
     if workers is None:
-        workers = 0 if config.is_ready_made and not config.supervised else resources.own_cores()
+        # An uncompiled jit env is for a debugger.
+        stays = config.is_ready_made or (isinstance(first, JitEnv) and not first.compiles)
+        workers = 0 if stays and not config.supervised else resources.own_cores()
     workers = min(workers, len(config.factories))
     if any(isinstance(factory.source, CompiledEnv) for factory in config.factories):
         for name, given in {
@@ -30,6 +34,8 @@ def open_backend(config: PoolConfig, seed: int | None) -> Backend:
         return CompiledBackend(config.factories, config.info, workers)
     if config.native is not False:
         try:
+            if isinstance(first, JitEnv):
+                return _compiled(first, config, workers)
             return open_twin(config.factories, config.info, workers, config.supervised)
         except NoTwinError as obstacle:
             if config.native:
@@ -48,3 +54,17 @@ def open_backend(config: PoolConfig, seed: int | None) -> Backend:
     if config.supervised:
         raise ValueError("step_timeout and restarts need worker processes, but workers is 0")
     return InProcessBackend(config.factories, config.info)
+
+
+def _compiled(env: JitEnv, config: PoolConfig, workers: int) -> JitBackend:
+    """A jit env is its own twin: what compiled code cannot honour gets the plain Python."""
+    kinds = {getattr(factory.source, "__wrapped__", None) for factory in config.factories}
+    for obstacle, applies in {
+        "compile is False": not env.compiles,
+        "the envs differ": kinds != {env.__wrapped__},
+        "it has wrappers": config.factories[0].wrappers,
+        "step_timeout and restarts need the Python env": config.supervised,
+    }.items():
+        if applies:
+            raise NoTwinError(obstacle)
+    return JitBackend(config.factories, config.info, workers)

@@ -54,4 +54,4 @@ class EvaluationEnvs:
 
 
 def _size(like: Pool) -> int:
-    return MANY_ENVS if like.backend.is_cheap else FEW_ENVS
+    return MANY_ENVS if like.is_cheap else FEW_ENVS

@@ -48,6 +48,8 @@ class Pool:
         self.spec = backend.spec
         self.num_envs = backend.spec.num_envs
         self.native = isinstance(backend, NativeBackend)
+        self.is_cheap = backend.is_cheap
+        """An env's step costs a small part of what learning from it does."""
         self.workers = backend.workers
         self.name = config.env.name
         """The env's id, or its factory's name."""

@@ -14,6 +14,7 @@ from rlcore.data import as_json
 from rlcore.envs import access, inspection
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.factory import EnvFactory
+from rlcore.envs.jitting.env import JitEnv
 from rlcore.envs.pool import Pool
 from rlcore.errors import Error
 
@@ -225,6 +226,8 @@ def _describe(factory: EnvFactory) -> tuple[Texts, Texts]:
         captured["the keywords that env is registered with"] = fingerprints.digest(registered)
         if callable(source.entry_point):
             functions["env"] = source.entry_point
+    elif isinstance(source, JitEnv):
+        functions["env"] = source.__wrapped__
     elif not isinstance(source, CompiledEnv):
         functions["env"] = source
     for key, function in functions.items():

@@ -18,6 +18,8 @@ from rlcore.envs import compiling
 from rlcore.envs.access import Env
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.factory import Source, Wrapper, portable
+from rlcore.envs.jitting.definition import is_definition
+from rlcore.envs.jitting.env import jit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +68,9 @@ def _source_of(env: Any) -> Source:
     if isinstance(env, str) and env.endswith(compiling.SUFFIXES):
         return compiling.compile(env)
     if isinstance(env, str):
-        return _looked_up(env)
+        env = _looked_up(env)
+    if is_definition(env) and not issubclass(env, gymnasium.Env):
+        return jit(env)
     if isinstance(env, EnvSpec):
         return portable(env)
     if isinstance(env, gymnasium.Env | CompiledEnv) or callable(env):

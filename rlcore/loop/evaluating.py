@@ -79,7 +79,7 @@ class Evaluate(KeepsBest):
                 ("max_length", max_length),
             )
         )
-        self._budget = _CHEAP if self._envs.pool.backend.is_cheap else _DEAR
+        self._budget = _CHEAP if self._envs.pool.is_cheap else _DEAR
         self._share = self._budget.per_work * (1 if stop_at is None else _MORE_FOR_STOPPING)
         self._stop_at = math.inf if stop_at is None else stop_at
         self._state |= {"cost": 0, "pending": at_start}

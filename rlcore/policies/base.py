@@ -142,7 +142,7 @@ class NetworkPolicy(nn.Module):
         """This policy as the collector's C++ loop can run it; or None; or else UNTRACED."""
         if type(self).act is not NetworkPolicy.act or "act" in vars(self):
             return None
-        needs = self.needs_mask, explore and sum(self.draws_per_step())
+        needs = self.needs_mask, sum(self.draws_per_step()) if explore else 0
         if layout.example is None or needs != layout.needed:
             if self.inputs.checks_on_host or not isinstance(state, np.ndarray | None):
                 return None
