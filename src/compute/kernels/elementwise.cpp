@@ -132,6 +132,13 @@ Kernel find_for_reals(const char* name) {
   if (is(name, "relu_gradient")) return kernel<T, 2>([](V g, V y) { return y <= 0 ? V{} : g; });
   if (is(name, "tanh_gradient")) return kernel<T, 2>([](V g, V y) { return g * (1 - y * y); });
   if (is(name, "sigmoid_gradient")) return kernel<T, 2>([](V g, V y) { return g * (1 - y) * y; });
+  if (is(name, "silu_gradient"))
+    return kernel<T, 3>([](V g, V x, V gate) { return g * gate * (x * (1 - gate) + 1); });
+  if (is(name, "norm_gradient")) {
+    return kernel<T, 5>([](V g, V standard, V along, V mean, V scale) {
+      return (standard * along + g - mean) * scale;
+    });
+  }
   if (is(name, "round")) return kernel<T, 1>([](V a) { return nearest<T>(a); });
   if (is(name, "floor")) {
     return kernel<T, 1>([](V a) { return nearest<T>(a) > a ? nearest<T>(a) - 1 : nearest<T>(a); });

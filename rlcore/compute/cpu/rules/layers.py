@@ -35,7 +35,7 @@ def _affine(x: View, weight: View | None, bias: View | None) -> View:
 def _through_statistics(gradient: View, standard: View, scale: View, axes: Sequence[int]) -> View:
     """The gradient of the input, where the mean and deviation along `axes` were its own."""
     along = reduced("dot", axes, gradient, standard) * (-1 / count_of(standard, axes))
-    return (standard.apply("mul_add", along, gradient) - mean(gradient, axes)) * scale
+    return gradient.apply("norm_gradient", standard, along, mean(gradient, axes), scale)
 
 
 def _affine_gradients(

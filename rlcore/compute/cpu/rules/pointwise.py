@@ -225,8 +225,7 @@ def prelu_backward(gradient: View, x: View, slope: View) -> tuple[View, View]:
 
 @in_result_dtype()
 def silu_backward(gradient: View, x: View) -> View:
-    gate = x.apply("sigmoid")
-    return gradient * gate * x.apply("mul_add", 1 - gate, 1)
+    return gradient.apply("silu_gradient", x, x.apply("sigmoid"))
 
 
 @in_result_dtype()
