@@ -67,7 +67,7 @@ def on_rollout(env, count, horizon, **settings):
 
     def build():
         with rlcore.make(env, count, workers=0) as envs:
-            learner = rlcore.PPO(envs.spec, rlcore.PPO.Config(**settings), seed=0)
+            learner = rlcore.PPO(envs.spec, rlcore.PPO.Config(**TANH | settings), seed=0)
             rollout = rlcore.Collector(learner.policy, envs).rollout(horizon)
         return lambda: learner.update(rollout)
 
@@ -76,6 +76,8 @@ def on_rollout(env, count, horizon, **settings):
 
 # The textbook updates, which are what other libraries time.
 PLAIN = {"critic": "plain", "n_step": 1}
+TANH = {"activation": "tanh", "layer_norm": False}
+SPEED_PPO = TANH | {"num_envs": 256, "horizon": 32, "batch_size": 2048, "epochs": 2, "lr": 3e-4}
 PLAIN_SAC = PLAIN | {"policy_delay": 1}
 LARGE = PLAIN_SAC | {"hidden": (256, 256), "batch_size": 256}
 SMALL = PLAIN_SAC | {"hidden": (64, 64), "batch_size": 100}
