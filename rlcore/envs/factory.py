@@ -2,20 +2,24 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import gymnasium
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from rlcore.data.spec import Spec
-from rlcore.envs.access import Env, blaming
+from rlcore.envs.access import Env, blaming, layers
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.space_seeding import unshare_spaces
 
 Wrapper: TypeAlias = Callable[[Env], Env]
 Source: TypeAlias = EnvSpec | Callable[..., Env] | Env | CompiledEnv
+
+_CHECKED_STEPS = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +34,7 @@ class EnvFactory:
         with blaming(index, "its constructor"):
             if isinstance(self.source, EnvSpec):
                 env = gymnasium.make(self.source, **self.kwargs)
+                _skip_finished_checks(env)
             elif isinstance(self.source, gymnasium.Env):
                 env = self.source
             else:
@@ -44,6 +49,20 @@ class EnvFactory:
                 raise TypeError(f"it gave {env!r}, expected a gymnasium.Env")
             unshare_spaces(env)
         return env
+
+
+def _skip_finished_checks(env: Env) -> None:
+    """Two wrappers that `gymnasium.make` adds do nothing after an env's first steps, at the cost of
+    three calls in each. They stay in place, and from then on hand out the inner env's `step`."""
+    for layer in layers(env):
+        if type(layer) in (OrderEnforcing, PassiveEnvChecker):
+            layer.step = functools.partial(_checked_step, layer, _CHECKED_STEPS)
+
+
+def _checked_step(layer: Any, left: int, action: Any) -> Any:
+    result = type(layer).step(layer, action)
+    layer.step = functools.partial(_checked_step, layer, left - 1) if left > 1 else layer.env.step
+    return result
 
 
 def portable(spec: EnvSpec) -> EnvSpec:

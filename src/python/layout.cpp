@@ -98,14 +98,6 @@ void Layout::visit(const Node& node, py::handle value, Visit& at_leaf) const {
   }
 }
 
-py::object Layout::allocate(size_t rows, std::vector<Column>& columns) const {
-  return build([&](const Leaf& leaf, size_t) {
-    py::object array = leaf.allocate(static_cast<int64_t>(rows));
-    columns.push_back({data_of(array), leaf.bytes()});
-    return array;
-  });
-}
-
 py::object Layout::gather(Columns from, Ids ids) const {
   return build([&](const Leaf& leaf, size_t index) {
     py::object array = leaf.allocate(static_cast<int64_t>(ids.size()));

@@ -32,8 +32,6 @@ class Layout {
     return build(root_, make);
   }
 
-  // New arrays of `rows` rows, whose columns are appended.
-  py::object allocate(size_t rows, std::vector<Column>& columns) const;
   py::object gather(Columns from, Ids ids) const;
   // One env's value, as a Gymnasium env takes it.
   py::object element(Columns from, size_t row) const;

@@ -38,7 +38,9 @@ StepFormat::StepFormat(Layout obs, Layout info, Layout action, size_t envs, bool
       names_{intern("reward"),     intern("terminated"), intern("truncated"),  intern("first"),
              intern("restarted"),  intern("obs"),        intern("info"),       intern("final_obs"),
              intern("final_info"), intern("ids"),        intern("after_reset")},
-      unshown_(std::vector<size_t>{1, sizeof(ReportedEpisode)}, envs) {
+      unshown_(std::vector<size_t>{1, sizeof(ReportedEpisode)}, envs),
+      // The caller usually holds one Step while the next is made.
+      recycler_(2 * shape_.result_rows().size()) {
   all_.resize(envs);
   std::iota(all_.begin(), all_.end(), 0);
   all_ids_ = read_only(to_array<int64_t>(all_, NPY_INT64));
@@ -91,9 +93,14 @@ py::object StepFormat::assemble(Ids ids, std::vector<Column>& columns, AtLeaf at
 
 py::object StepFormat::allocate(Ids ids, std::vector<Column>& columns) const {
   return assemble(
-      ids, columns,
-      [&](Field, const Leaf& leaf) { return leaf.allocate(static_cast<int64_t>(ids.size())); },
-      [&](Field, const Layout& layout) { return layout.allocate(ids.size(), columns); });
+      ids, columns, [&](Field, const Leaf& leaf) { return recycler_.allocate(leaf, ids.size()); },
+      [&](Field, const Layout& layout) {
+        return layout.build([&](const Leaf& leaf, size_t) {
+          py::object array = recycler_.allocate(leaf, ids.size());
+          columns.push_back({data_of(array), leaf.bytes()});
+          return array;
+        });
+      });
 }
 
 py::object StepFormat::reuse(py::handle earlier, Ids ids, std::vector<Column>& columns) const {

@@ -5,6 +5,7 @@
 
 #include "pool/results.h"
 #include "python/layout.h"
+#include "python/recycler.h"
 
 namespace rlcore {
 
@@ -74,6 +75,7 @@ class StepFormat {
   py::object all_ids_, none_restarted_;
   std::vector<int64_t> all_;
   Table unshown_;
+  mutable Recycler recycler_;
 };
 
 }  // namespace rlcore

@@ -251,3 +251,24 @@ def test_a_second_thread_is_refused_while_the_pool_is_stepping(make):
     finally:
         release.set()
         thread.join()
+
+
+def test_a_view_of_a_large_step_never_changes_while_others_memory_is_used_again(make):
+    envs, actions = make("CartPole-v1", 20_000, seed=0), np.zeros(20_000, int)
+    envs.reset()
+    view = envs.step(actions).obs[5:][:, 1]
+    before = view.copy()
+    addresses = {envs.step(actions).obs.ctypes.data for _ in range(9)}
+    np.testing.assert_array_equal(view, before)
+    assert len(addresses) <= 4
+
+
+def test_gymnasiums_checks_see_an_envs_first_steps_and_are_then_passed_by(make):
+    envs = make("CartPole-v1", native=False, workers=0)
+    envs.reset()
+    envs.set_attr("state", np.array([9.0, 0, 0, 0]))
+    with pytest.warns(UserWarning, match="not within the observation space"):
+        envs.step([0])
+    envs.step([0])
+    (direct,) = envs.apply(None, lambda env, _: env.env.step == env.unwrapped.step, "its step")
+    assert direct
