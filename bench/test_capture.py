@@ -75,6 +75,7 @@ def test_pqn_against_ppo(note):
     """The same encoder, of which PPO has one for its actor and one for its critic."""
     same = {"env": "CartPole-v1", "steps": 200_000, "num_envs": 32, "horizon": 64, "epochs": 4}
     same |= {"batch_size": 128, "hidden": (), "net": lambda: normalised_layers(4, (128, 128))}
+    same |= workloads.TANH
     pqn, ppo = (
         same["steps"]
         / statistics.median(workloads.job_seconds(same | {"learner": kind})[0] for _ in range(3))

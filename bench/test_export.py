@@ -28,7 +28,7 @@ float run(int calls) {
 def case(request):
     """The name of the work, and its policy."""
     width, activation = request.param
-    config = rlcore.PPO.Config(hidden=(width, width), activation=activation)
+    config = rlcore.PPO.Config(hidden=(width, width), activation=activation, layer_norm=False)
     with rlcore.make("Pendulum-v1", 1) as envs:
         policy = rlcore.PPO(envs.spec, config, seed=0, device="cpu").policy
     return f"exported policy, {width}x{width} {activation}, calls", policy

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import rlcore
-from bench.workloads import PLAIN_SAC, Noise
+from bench.workloads import PLAIN_SAC, SPEED_PPO, TANH, Noise
 
-ENVS, HORIZON = 256, 32
+ENVS, HORIZON = SPEED_PPO["num_envs"], SPEED_PPO["horizon"]
 OURS = ["rlcore", "rlcore, capture off"]
 SB3 = "Stable-Baselines3"
 
@@ -44,17 +44,10 @@ def test_ppo(entrant, race, peer):
                 "MlpPolicy", envs, n_steps=HORIZON, batch_size=2048, n_epochs=2, policy_kwargs=net
             ).learn(steps)
     else:
-        settings = {
-            "num_envs": ENVS,
-            "horizon": HORIZON,
-            "batch_size": 2048,
-            "epochs": 2,
-            "lr": 3e-4,
-        }
 
         def run():
             rlcore.train(
-                "ppo", "CartPole-v1", steps=steps, seed=0, quiet=True, eval_every=0, **settings
+                "ppo", "CartPole-v1", steps=steps, seed=0, quiet=True, eval_every=0, **SPEED_PPO
             )
 
     race(work, entrant, run, steps, rounds=3)
@@ -63,7 +56,9 @@ def test_ppo(entrant, race, peer):
 @pytest.mark.parametrize("entrant", OURS, indirect=True)
 def test_collection(entrant, race):
     with rlcore.make("CartPole-v1", 1024, seed=0) as envs:
-        collector = rlcore.Collector(rlcore.PPO(envs.spec, seed=0).policy, envs)
+        collector = rlcore.Collector(
+            rlcore.PPO(envs.spec, rlcore.PPO.Config(**TANH), seed=0).policy, envs
+        )
         race(
             "rollout: CartPole-v1 x1024, 64x64 policy (steps)",
             entrant,

@@ -27,7 +27,7 @@ def _config_1(content: Content) -> Content:
 
     Each kind is known by a setting of its own, since a user's subclass has another name.
     """
-    config, new = content["config"], dict[str, Any](plain_spaces=True)
+    config, new = content["config"], dict[str, Any](plain_spaces=True, layer_norm=False)
     if "hold_ratio" in config:
         new |= {"hindsight": 0, "demo_ratio": 0.0}
     if "initial_temperature" in config:

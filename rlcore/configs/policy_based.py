@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from rlcore.configs.common import (
+    Activation,
     CriticSettings,
     Memory,
     NoiseSettings,
@@ -20,6 +21,8 @@ from rlcore.configs.fields import Count, Fraction, NonNegative, Positive, Real, 
 class PPOConfig(CriticSettings, NoiseSettings, RolloutConfig):
     """PPO: proximal policy optimisation, for any action space."""
 
+    activation: Activation = "silu"
+    layer_norm: bool = True
     lr: float = 7e-4
     gamma: float = 0.995
     lam: Fraction = 0.95
