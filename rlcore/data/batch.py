@@ -8,6 +8,9 @@ import numpy as np
 
 from rlcore.data.nest import Nest, leaves, map_leaves, take
 
+RESUMED_STATE = "resumed_state"
+"""The field of a multi-agent rollout that has the policy's state before each step."""
+
 
 class Batch:
     """Named arrays, or nests of them, that all start with the axes `shape`.

@@ -32,6 +32,9 @@ def layers(env: Any) -> Iterator[Any]:
         yield env
         env = env.env
     yield env
+    # A joint env goes on into PettingZoo's layers.
+    if inner := getattr(type(env), "inner_layers", None):
+        yield from inner(env)
 
 
 def get_attr(env: Env, name: str) -> Any:

@@ -14,6 +14,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from rlcore.data.spec import Spec
 from rlcore.envs.access import Env, blaming, layers
 from rlcore.envs.compiling import CompiledEnv
+from rlcore.envs.joint import JointEnv, is_pettingzoo
 from rlcore.envs.space_seeding import unshare_spaces
 
 Wrapper: TypeAlias = Callable[[Env], Env]
@@ -41,14 +42,20 @@ class EnvFactory:
                 assert callable(self.source)
                 env = self.source(**self.kwargs)
             for wrapper in self.wrappers:
+                if isinstance(wrapper, type) and issubclass(wrapper, gymnasium.Wrapper):
+                    env = _as_gymnasium(env)
                 # Before the wrapper can take a reference to one.
                 if isinstance(env, gymnasium.Env):
                     unshare_spaces(env)
                 env = wrapper(env)
-            if not isinstance(env, gymnasium.Env):
-                raise TypeError(f"it gave {env!r}, expected a gymnasium.Env")
+            if not isinstance(env := _as_gymnasium(env), gymnasium.Env):
+                raise TypeError(f"it gave {env!r}, expected a gymnasium.Env or a PettingZoo env")
             unshare_spaces(env)
         return env
+
+
+def _as_gymnasium(env: Any) -> Any:
+    return JointEnv(env) if is_pettingzoo(env) else env
 
 
 def _skip_finished_checks(env: Env) -> None:

@@ -30,7 +30,8 @@ def make(
 
     Args:
         env: An id, `"module:factory"`, a class or factory, a list of those, one env instance, a
-            Gymnasium vector env, or a C++ env: its file's name, or what `envs.compile` made of it.
+            Gymnasium vector env, a jit env, or a C++ env: its file's name, or what `envs.compile`
+            made of it. A class, factory or instance may be PettingZoo's.
         num_envs: By default 1, or as many as a list or vector env has.
         seed: An int is spread into a stream per env; a list gives env i `reset(seed=seed[i])`.
         workers: Processes, or threads for native envs; 0 stays in the caller. By default the usable
@@ -66,7 +67,8 @@ def pool_with_masks(
     """
     with contextlib.ExitStack() as closing:
         pool = closing.enter_context(Pool(config, seed))
-        check_actions(pool.spec.action_space)
+        if not pool.agents:
+            check_actions(pool.spec.action_space)
         if not pool.omits_action_masks:
             closing.pop_all()
             return pool

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from rlcore import _core
 from rlcore.base import checks, seeding
 from rlcore.data import masks
+from rlcore.data.agents import Agents, JointSpace
 from rlcore.data.nest import Nest
 from rlcore.data.step import Step, with_mask_space
 from rlcore.envs import access, inspection, interpreter
@@ -51,8 +52,11 @@ class Pool:
         self.is_cheap = backend.is_cheap
         """An env's step costs a small part of what learning from it does."""
         self.workers = backend.workers
-        self.name = config.env.name
-        """The env's id, or its factory's name."""
+        joint = space if isinstance(space := self.spec.observation_space, JointSpace) else None
+        self.agents = None if joint is None else Agents(self.spec)
+        """The agents of a PettingZoo env, whose joint spaces `spec` has."""
+        self.name = config.env.name if joint is None else joint.env_name
+        """The env's id, or its own or its factory's name."""
         self.first_seed = seeds[0]
         """The seed of the first env, from which a collector derives its own."""
         self.info_spaces = with_mask_space(config.info, self.spec.action_space)
@@ -224,6 +228,8 @@ class Pool:
         """
         count = masks.width(self.spec.action_space)
         if not count or masks.KEY in self.info_spaces or masks.in_observation(self.spec):
+            return False
+        if self.agents and self.agents.observe_their_masks:
             return False
         backend = self.backend
         if not self.native:

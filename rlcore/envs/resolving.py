@@ -3,7 +3,9 @@
 import dataclasses
 import difflib
 import importlib
+import importlib.util
 import pkgutil
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.factory import Source, Wrapper, portable
 from rlcore.envs.jitting.definition import is_definition
 from rlcore.envs.jitting.env import jit
+from rlcore.envs.joint import JointEnv, is_pettingzoo
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +46,7 @@ def resolve_env(env: Any) -> ResolvedEnv:
         return env
     if isinstance(env, VectorEnv):
         return ResolvedEnv(type(env.unwrapped).__name__, None, (), env.num_envs, env)
+    env = JointEnv(env) if is_pettingzoo(env) else env
     listed = isinstance(env, list | tuple)
     sources = tuple(map(_source_of, env if listed else [env]))
     checks.integer("the number of envs", len(sources))
@@ -99,9 +103,22 @@ def _looked_up(name: str) -> EnvSpec | Callable[..., Env]:
                 return factory  # type: ignore[no-any-return]
             for near in difflib.get_close_matches(rest, dir(module), n=1):
                 hint = f" Did you mean {module_name}:{near}?"
+        if "/" in rest and rest not in gymnasium.registry and (game := _in_pettingzoo(rest)):
+            return game
         namespace, bare, version = registration.parse_env_id(rest)
         if version is None:
             version = registration.find_highest_version(namespace, bare)
         return portable(gymnasium.spec(registration.get_env_id(namespace, bare, version)))
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise ValueError(f"unknown env {name!r}: {error}{hint}") from error
+
+
+def _in_pettingzoo(name: str) -> Callable[..., Env] | None:
+    """What makes the env of that id, with its agents acting together if it has such a form."""
+    if importlib.util.find_spec("pettingzoo") is None:
+        return None
+    pettingzoo = importlib.import_module("pettingzoo")
+    for registry in (pettingzoo.parallel_registry, pettingzoo.aec_registry):
+        if spec := registry.get(re.sub(r"_v(?=\d+$)", "-v", name)):
+            return spec.make  # type: ignore[no-any-return]
+    return None

@@ -46,7 +46,8 @@ def open_pool(
         return stack.enter_context(pool)
     for name in options:
         raise ValueError(f"{name} does not apply to a pool, which is already built")
-    check_actions(env.spec.action_space)
+    if not env.agents:
+        check_actions(env.spec.action_space)
     if env.first_seed is None or reseed:
         env.seed_next_reset(seed)
     if find_masks and env.omits_action_masks:

@@ -6,6 +6,7 @@ namespace rlcore {
 void bind_pools(py::module_& module) {
   py::class_<Pool, std::shared_ptr<Pool>>(module, "Pool")
       .def_property_readonly("steps_subsets", &Pool::steps_subsets)
+      .def_property_readonly("version", &Pool::version)
       .def("reported",
            [](const Pool& pool, size_t env) {
              const ReportedEpisode episode =
