@@ -12,7 +12,7 @@ from rlcore.base import checks
 from rlcore.compute import ranks
 from rlcore.configs import PPOConfig
 from rlcore.data import masks
-from rlcore.data.batch import Batch, Rollout
+from rlcore.data.batch import RESUMED_STATE, Batch, Rollout
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.learners import base
 from rlcore.learners.adam import Adam
@@ -172,6 +172,7 @@ class PPO(base.Learner):
 
         kept = ["obs", "draw"] + [masks.KEY] * self.policy.needs_mask
         kept += ["first"] * (state is not None) + ["held_noise"] * self._has_held_noise(steps)
+        kept += [RESUMED_STATE] * (state is not None and RESUMED_STATE in steps)
         rows = {name: steps[name] for name in kept} | {
             "log_prob": log_prob,
             "advantage": (advantage - mean) / (variance.sqrt() + 1e-8),
@@ -251,7 +252,8 @@ class PPO(base.Learner):
         if state is None:
             return inputs, network, None
         assert isinstance(network, RecurrentNetwork)
-        features, after = network.unroll_episodes(inputs, state, steps.first)
+        resumed = steps[RESUMED_STATE] if RESUMED_STATE in steps else None  # noqa: SIM401
+        features, after = network.unroll_episodes(inputs, state, steps.first, resumed)
         return features, network.head, after
 
     def _distribution(self, output: Tensor, steps: Batch) -> Any:

@@ -71,12 +71,22 @@ class RecurrentNetwork(nn.Module):
             remembered, _ = self.core(seen, parts if self._is_lstm else parts[0])
         return through(self.head, torch.cat([remembered, seen], 2))
 
-    def unroll_episodes(self, inputs: Nest, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """What `advance` gives at every step, flattened. The state is cleared where `first` is."""
+    def unroll_episodes(
+        self, inputs: Nest, state: Tensor, first: Tensor, resumed: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """What `advance` gives at every step, flattened.
+
+        Where `first` is set the state is cleared, or becomes that row of `resumed`.
+        """
         seen, parts, states = self._embed(inputs), self._parts(state), []
         starts = first[:, None].split(len(state))
-        for driven, start in zip(self._drive(seen).split(len(state)), starts, strict=True):
-            parts = self._step(driven, tuple(part.masked_fill(start, 0) for part in parts))
+        for time, driven in enumerate(self._drive(seen).split(len(state))):
+            if resumed is None:
+                parts = tuple(part.masked_fill(starts[time], 0) for part in parts)
+            else:
+                given = self._parts(resumed[time * len(state) : (time + 1) * len(state)])
+                parts = tuple(a.where(starts[time], b) for a, b in zip(given, parts, strict=True))
+            parts = self._step(driven, parts)
             states.append(parts)
         after = [torch.cat(each) for each in zip(*states, strict=True)]
         return torch.cat([after[0], seen], 1), torch.cat(after, 1)

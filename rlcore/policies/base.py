@@ -14,7 +14,7 @@ from rlcore.base.files import PathLike
 from rlcore.collect.layout import UNTRACED, CollectorLayout
 from rlcore.compute.cuda.staging import staging_for
 from rlcore.compute.devices import to_tensors
-from rlcore.data import masks
+from rlcore.data import agents, masks
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import Space, Spec
 from rlcore.data.step import Step
@@ -131,6 +131,12 @@ class NetworkPolicy(nn.Module):
         # Only for all the envs at once: the other sizes of batch are too many to trace.
         return self.act_on(step, state, explore, trace=len(step.ids) == self.spec.num_envs)
 
+    def act_on_all(self, step: Step, state: Nest, *, explore: bool) -> Choice:
+        """`act`, for a caller whose batches all have one size, which is therefore worth a trace."""
+        if self._has_own_act:
+            return self.act(step, state, explore=explore)
+        return self.act_on(step, state, explore, trace=True)
+
     def act_on(self, step: Step, state: Nest, explore: bool, *, trace: bool) -> Choice:
         self._check_obs(step.obs, len(step.ids), self.inputs)
         given = self._given(step.obs, step.info.get(masks.KEY), state, step.ids, explore)
@@ -140,7 +146,7 @@ class NetworkPolicy(nn.Module):
 
     def captured(self, layout: CollectorLayout, state: Nest, explore: bool) -> Any:
         """This policy as the collector's C++ loop can run it; or None; or else UNTRACED."""
-        if type(self).act is not NetworkPolicy.act or "act" in vars(self):
+        if self._has_own_act:
             return None
         needs = self.needs_mask, sum(self.draws_per_step()) if explore else 0
         if layout.example is None or needs != layout.needed:
@@ -198,6 +204,10 @@ class NetworkPolicy(nn.Module):
         self.needs_mask = state.get("needs_mask", False)
         self.noise.restore(state["noise"].numpy(force=True).view(np.uint64).tolist())
 
+    @property
+    def _has_own_act(self) -> bool:
+        return type(self).act is not NetworkPolicy.act or "act" in vars(self)
+
     def _output(self, inputs: Nest) -> Tensor:
         return self.network(inputs)  # type: ignore[no-any-return]
 
@@ -250,6 +260,7 @@ class NetworkPolicy(nn.Module):
             )
         if mask is None and self.needs_mask:
             raise ValueError("the policy was trained with action masks; call policy(obs, mask)")
+        obs = agents.keyed(obs) if agents.reads_state(self.spec) else obs
         on_tensors = isinstance(next(leaves(obs)), Tensor)
         leading: list[tuple[int, ...]] = []
 
