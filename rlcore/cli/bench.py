@@ -8,7 +8,7 @@ import tyro
 
 from rlcore.base import checks, resources
 from rlcore.cli.common import json_object, parse, stdout_kept_clear
-from rlcore.collect.random_policy import RandomPolicy
+from rlcore.collect.choosing import chooser
 from rlcore.envs import Pool, make
 
 # A setting with fewer envs or workers is named the best unless another beats it by this much.
@@ -59,12 +59,14 @@ def main(args: list[str]) -> None:
 
 
 def _steps_per_second(envs: Pool, seconds: float) -> float:
-    step, policy = envs.reset(), RandomPolicy(envs.spec, 0)
-    actions = itertools.cycle([policy.act(step, None, explore=True)[0] for _ in range(64)])
+    step, choose = envs.reset(), chooser(None, envs, 0)
+    drawn = itertools.cycle([choose(step) for _ in range(64)])
+    # A game may refuse a move that was legal only at its start.
+    upcoming = choose if envs.agents else lambda _: next(drawn)
     # The first step pays for what an env loads lazily.
-    envs.step(next(actions))
+    step = envs.step(upcoming(step))
     start, rounds = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < seconds:
-        envs.step(next(actions))
+        step = envs.step(upcoming(step))
         rounds += 1
     return rounds * envs.num_envs / elapsed

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 
 from rlcore.cli.common import require_extra
+from rlcore.collect.choosing import chooser
 from rlcore.envs import Pool
 from rlcore.envs.compiling import CompiledEnv
 
@@ -24,7 +25,9 @@ class _KeepsLastFrame(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-def film(policy: Any, like: Pool, path: Path, seed: int, max_length: int) -> None:
+def film(
+    policy: Any, like: Pool, path: Path, seed: int, max_length: int, opponent: Any = None
+) -> None:
     """Write an episode of the first of these envs, from its first state to its last."""
     imageio = require_extra("imageio.v2", "video")
     require_extra("imageio_ffmpeg", "video")
@@ -33,15 +36,14 @@ def film(policy: Any, like: Pool, path: Path, seed: int, max_length: int) -> Non
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     with _drawing(like, seed) as envs:
         fps = envs.get_attr("metadata")[0].get("render_fps", 30)
-        step, state = envs.reset(), policy.initial_state(1)
+        step, choose = envs.reset(), chooser(policy, envs, seed, opponent)
         if (frame := envs.render()[0]) is None:
             raise ValueError(f"{envs.name} draws nothing with render_mode='rgb_array'")
         path.parent.mkdir(parents=True, exist_ok=True)
         with imageio.get_writer(path.resolve(), fps=fps, macro_block_size=2) as video:
             video.append_data(frame)
             for _ in range(max_length):
-                action, state, _ = policy.act(step, state, explore=False)
-                step = envs.step(action)
+                step = envs.step(choose(step))
                 if step.first[0]:
                     video.append_data(envs.get_attr("last_frame")[0])
                     break

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from rlcore import _core
 from rlcore.base import checks, seeding
+from rlcore.collect.agent_collector import AgentCollector
 from rlcore.collect.layout import CollectorLayout
 from rlcore.collect.policy_runner import FunctionPolicy, Policy, PolicyLike, PolicyRunner
 from rlcore.collect.random_policy import RandomPolicy
+from rlcore.collect.stats import Stats
 from rlcore.data.batch import Batch, Recorded, Rollout
 from rlcore.data.nest import Nest, map_leaves, take
 from rlcore.envs import Pool
@@ -20,26 +22,6 @@ from rlcore.replay.buffer import ReplayBuffer, Tags
 from rlcore.replay.settings import SUCCESSOR
 
 _STEP_FIELDS = ("obs", "final_obs", "first", "reward", "terminated", "truncated")
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Stats:
-    """The steps that one call took, and an entry for each episode that it finished."""
-
-    steps: int
-    returns: NDArray[np.float64]
-    lengths: NDArray[np.int64]
-    info: dict[str, NDArray[Any]]
-    """Each of the pool's `info_keys` on the episode's last step, with its mask."""
-    policy_seconds: float
-    """How much of the call went to choosing actions."""
-
-    def final_values(self) -> dict[str, NDArray[np.float64]]:
-        """For each of the `info_keys` that is one number, its finite values at episode ends."""
-        numbers = (key for key, each in self.info.items() if each.ndim == 1)
-        given = {k: self.info[k][self.info[f"_{k}"]] for k in numbers if f"_{k}" in self.info}
-        finite = {key: each[np.isfinite(each)].astype(np.float64) for key, each in given.items()}
-        return {key: values for key, values in finite.items() if len(values)}
 
 
 class Collector:
@@ -57,7 +39,14 @@ class Collector:
         streams: The buffer's stream for each env, where several collectors share one.
         seed: For random actions. By default it follows from the pool's.
         random_hold: Steps for which a random action is repeated, in every fourth episode.
+
+    On a pool of PettingZoo envs, the result is an `AgentCollector`.
     """
+
+    def __new__(cls, policy: Any = None, envs: Any = None, *arguments: Any, **options: Any) -> Any:
+        if isinstance(envs, Pool) and envs.agents:
+            return AgentCollector(policy, envs, *arguments, **options)
+        return super().__new__(cls)
 
     def __init__(
         self,

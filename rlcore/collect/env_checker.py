@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlcore.collect.choosing import chooser
 from rlcore.collect.evaluation import LONGEST_EPISODE
-from rlcore.collect.random_policy import RandomPolicy
 from rlcore.data import masks
 from rlcore.data.nest import Nest, leaves, take
-from rlcore.data.spec import Space, leaf_spaces
+from rlcore.data.spec import Space, Spec, leaf_spaces
 from rlcore.data.step import Step
 from rlcore.envs.compiling import CompiledEnv
 from rlcore.envs.config import PoolConfig
@@ -54,7 +54,9 @@ def check(
             make(source, 1, env_kwargs=env_kwargs).close()
         with pool_with_masks(PoolConfig.of(source, 1, env_kwargs=env_kwargs, **apart)) as probe:
             spec, masks_found = probe.spec, masks.KEY in probe.info_spaces
-        report.notes += [f"observations: {spec.observation_space}", f"actions: {spec.action_space}"]
+        for label, own in _specs(probe).items():
+            report.notes += [f"observations{label}: {own.observation_space}"]
+            report.notes += [f"actions{label}: {own.action_space}"]
         # Whether or not a mask has been found, since later steps may give one.
         may_come = apart and masks.width(spec.action_space) and not masks.in_observation(spec)
         if masks_found or may_come:
@@ -68,12 +70,18 @@ def check(
     return report
 
 
+def _specs(envs: Pool) -> dict[str, Spec]:
+    if not (agents := envs.agents):
+        return {"": envs.spec}
+    return {f" of {', '.join(names)}": agents.spec(*names) for names in agents.grouped().values()}
+
+
 def _steps(envs: Pool, seeds: list[int]) -> Iterator[Step]:
     """A reset, and then steps in which both envs take the first one's random action."""
-    step, policy = envs.reset(seed=seeds), RandomPolicy(envs.spec, 0)
+    step, choose = envs.reset(seed=seeds), chooser(None, envs, 0)
     while True:
         yield step
-        action = policy.act(step, None, explore=True)[0]
+        action = choose(step)
         step = envs.step(
             take(action, [0, 0]) if seeds[0] == seeds[1] and _alike(step, 0, step, 1) else action
         )
@@ -91,7 +99,8 @@ def _play(envs: Pool, report: Report, limit: int, deadline: float) -> None:
         if step.first.any():
             _inspect(report, space, step.obs)
         report.steps, report.episodes = report.steps + 1, report.episodes + int(step.first.sum())
-        pays, cut = pays or bool(step.reward.any()), cut or bool(step.truncated.any())
+        rewards = step.final_obs["rewards"] if envs.agents else step.reward
+        pays, cut = pays or bool(rewards.any()), cut or bool(step.truncated.any())
         if (largest := np.abs(step.reward).max()) > np.finfo(np.float32).max:
             report.problems.setdefault("reward", f"a reward of size {largest:g} is beyond float32")
         enough = report.episodes >= _ENOUGH_EPISODES and report.steps >= _LEAST_STEPS

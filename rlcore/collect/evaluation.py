@@ -3,12 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from rlcore.base import checks
-from rlcore.collect.collector import Collector, Stats
+from rlcore.collect.collector import Collector
 from rlcore.collect.policy_runner import PolicyLike
+from rlcore.collect.stats import Stats
 from rlcore.data.nest import map_leaves, take
 from rlcore.envs import Pool
 from rlcore.errors import Error
@@ -68,15 +70,19 @@ def evaluate(
     *,
     seed: int | None = None,
     max_length: int = LONGEST_EPISODE,
+    opponent: Any = None,
 ) -> Evaluation:
     """Reset `envs`, and run exactly `episodes` episodes without exploration, shared evenly.
 
     With a `seed` the episodes start alike each time. Raises Error if they average more than
     `max_length` steps, since they may never end.
+
+    In a PettingZoo env, the policy takes each seat in turn against an `opponent`: "random", another
+    policy, or a function of one observation. After self-play that is "random" by default.
     """
     max_length = checks.integer("max_length", max_length)
     episodes = checks.integer("episodes", episodes)
-    with _collector(policy, envs, seed) as collector:
+    with _collector(policy, envs, seed, opponent) as collector:
         # Spread over the whole pool, whose first envs may be unlike its last.
         quotas = np.diff(-(-np.arange(envs.num_envs + 1) * episodes // envs.num_envs)).tolist()
         stats, _ = collector.play(quotas, max_length * max(quotas))
@@ -104,6 +110,7 @@ def evaluate_within(
     unit: int = 1,
     seed: int | None = None,
     progress: Callable[[int], object] = int,
+    opponent: Any = None,
 ) -> Evaluation:
     """Up to `episodes` episodes in about `budget` steps, each cut at `max_length`.
 
@@ -115,7 +122,7 @@ def evaluate_within(
     surely_end = limit is not None and limit <= max_length
     length = float(min(limit or max_length, max_length))
     wanted, least = (math.ceil(count / unit) * unit for count in (episodes, min(episodes, 2)))
-    with _collector(policy, envs, seed) as collector:
+    with _collector(policy, envs, seed, opponent) as collector:
         while True:
             played = sum(len(part.returns) for part in parts)
             count = min(wanted - played, (budget - steps) / length)
@@ -156,13 +163,23 @@ def _time_limit(envs: Pool) -> int | None:
     return envs.time_limit if (envs.time_limit or math.inf) <= LONGEST_EPISODE else None
 
 
-def _collector(policy: PolicyLike, envs: Pool, seed: int | None) -> Collector:
+def against(opponent: Any, policy: Any, envs: Pool) -> dict[str, Any]:
+    """A collector's keywords for scoring the policy."""
+    if getattr(envs, "agents", None) is None:
+        if opponent is not None:
+            raise ValueError("opponent is given, but the env has only one agent")
+        return {}
+    by_self_play = getattr(policy, "settings", {}).get("self_play")
+    return {"opponent": "random" if opponent is None and by_self_play else opponent}
+
+
+def _collector(policy: PolicyLike, envs: Pool, seed: int | None, opponent: Any) -> Collector:
     if isinstance(envs, Pool) and envs.collectors:
         raise Error(
             "a collector is using this pool, and evaluating would cut its episodes short; "
             "make another pool to evaluate on, or close the collector"
         )
-    collector = Collector(policy, envs, explore=False, seed=seed)
+    collector = Collector(policy, envs, explore=False, seed=seed, **against(opponent, policy, envs))
     try:
         collector.reset(seed=seed)
     except BaseException:

@@ -12,7 +12,8 @@ import torch
 
 from rlcore import _core
 from rlcore.base import seeding
-from rlcore.collect.collector import Collector, Stats
+from rlcore.collect.collector import Collector
+from rlcore.collect.stats import Stats
 from rlcore.configs import Config
 from rlcore.data.batch import Rollout
 from rlcore.data.nest import Nest, map_leaves

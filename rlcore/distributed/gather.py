@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rlcore.base import seeding
-from rlcore.collect.collector import Stats
+from rlcore.collect.stats import Stats
 from rlcore.data.batch import Rollout
 from rlcore.data.nest import map_leaves
 from rlcore.distributed import weights

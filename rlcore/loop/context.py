@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlcore.collect.collector import Stats
 from rlcore.collect.evaluation import Evaluation
+from rlcore.collect.stats import Stats
 from rlcore.data.batch import Batch
 from rlcore.envs import Pool
 from rlcore.learners import Learner, Update

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+from typing import Any
 
 from rlcore.base import checks, seeding
 from rlcore.collect.evaluation import CUT_NOTICE, Evaluation, cut_length, evaluate_within
@@ -53,6 +54,7 @@ class Evaluate(KeepsBest):
             of that score on all 20 episodes.
         at_start: Also evaluate before any training, so that the first weights can stay the best.
         label: Scores from a run with another label do not compete with this one's.
+        opponent: As for `evaluate`.
     """
 
     def __init__(
@@ -67,9 +69,11 @@ class Evaluate(KeepsBest):
         at_start: bool = False,
         label: str = "",
         seed: int | None = None,
+        opponent: Any = None,
     ) -> None:
         super().__init__(policy)
         self._policy, self._seed, self._label = policy, seed, label
+        self._opponent = opponent
         self._envs = EvaluationEnvs(envs) if isinstance(envs, Pool) else envs
         self._every, self._episodes, self._max_length = (
             None if value is None else checks.integer(name, value)
@@ -151,6 +155,7 @@ class Evaluate(KeepsBest):
                     unit=self._envs.unit,
                     seed=None if self._seed is None else seeding.derive(self._seed, purpose),
                     progress=self._log.evaluating,
+                    opponent=self._opponent,
                 )
         result = Evaluation.of([part for part in ranks.gathered(own) if part is not None])
         if result.cut and ranks.rank() == 0 and (purpose == "score" or not self._has_warned):
