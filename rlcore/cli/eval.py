@@ -10,9 +10,10 @@ import tyro
 
 from rlcore.base import checks
 from rlcore.cli.common import counted, parse, rounded, stdout_kept_clear
-from rlcore.cli.saved_run import EpisodeFlags
+from rlcore.cli.saved_run import EpisodeFlags, named_opponent
 from rlcore.cli.video import film
 from rlcore.collect.evaluation import evaluate_within
+from rlcore.training.many_agents import opponent_of
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -21,6 +22,8 @@ class Arguments(EpisodeFlags):
 
     video: Path | None = None
     """An .mp4 file to film one episode into."""
+    opponent: str | None = None
+    """Whom the policy plays in a PettingZoo env: random, a run's folder or module:function."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print only a JSON summary on standard output."""
 
@@ -33,11 +36,11 @@ def main(args: list[str]) -> None:
     with stdout_kept_clear(), contextlib.ExitStack() as stack:
         policy, envs = parsed.open(stack, episodes)
         longest = parsed.cut_at(envs.pool)
-        result = evaluate_within(
-            policy, envs.pool, episodes, max_length=longest, unit=envs.unit, seed=parsed.seed
-        )
+        opponent = opponent_of(named_opponent(parsed.opponent), envs.pool)[0]
+        options = {"max_length": longest, "unit": envs.unit, "seed": parsed.seed}
+        result = evaluate_within(policy, envs.pool, episodes, **options, opponent=opponent)  # type: ignore[arg-type]
         if parsed.video:
-            film(policy, envs.pool, parsed.video, parsed.seed, longest)
+            film(policy, envs.pool, parsed.video, parsed.seed, longest, opponent)
     if result.cut:
         print(f"episodes were cut after {longest:,} steps; see --max-length", file=sys.stderr)
     if parsed.json:

@@ -1,6 +1,7 @@
 """`rlcore export`."""
 
 import dataclasses
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -27,5 +28,9 @@ def main(args: list[str]) -> None:
     parsed = parse(Arguments, args, "export")
     out = parsed.out or parsed.run_dir / "policy.pt2"
     stock_record(parsed.run_dir)
-    rlcore.load(parsed.run_dir, which=parsed.which).export(out)
-    print(f"wrote {out}")
+    policy = rlcore.load(parsed.run_dir, which=parsed.which)
+    for name, each in getattr(policy, "by_name", {"": policy}).items():
+        # A policy's name is the user's text, which must not lead to another folder.
+        path = out.with_stem(f"{out.stem}-{re.sub(r'[^A-Za-z0-9_]', '_', name)}") if name else out
+        each.export(path)
+        print(f"wrote {path}")

@@ -12,7 +12,7 @@ from typing import Any
 import rlcore
 from rlcore.checkpoints.folder import RECORD
 from rlcore.cli.common import as_flag, counted, rounded, stdout_kept_clear
-from rlcore.cli.saved_run import EnvFlags
+from rlcore.cli.saved_run import EnvFlags, named_opponent
 from rlcore.errors import Error
 from rlcore.training.record import RunRecord
 
@@ -27,6 +27,8 @@ class Options(EnvFlags):
     """Train offline on this .npz, HDF5 or replay file, or Minari folder; the env evaluates."""
     demos: Path | None = None
     """Steps to mix into a replay learner's batches, in any form that --data takes."""
+    opponent: str | None = None
+    """Whom evaluation plays in a PettingZoo env: random, a run's folder or module:function."""
     actors: int | None = None
     """Processes that collect, each from num_envs envs, while this one learns."""
     ray: str | None = None
@@ -60,6 +62,7 @@ _PASSED_ON = (
 def launch(options: Options, learner: str, env: str, run_dir: Path | None, **more: Any) -> None:
     """`more` is for `rlcore.train`."""
     more |= {name: getattr(options, name) for name in _PASSED_ON} | options.make_options()
+    more["opponent"] = named_opponent(options.opponent)
     if options.data and options.eval_env:
         raise ValueError("--eval-env is given, but with --data the env itself only evaluates")
     source, eval_env = (options.data, env) if options.data else (env, options.eval_env)
@@ -92,7 +95,7 @@ def launch(options: Options, learner: str, env: str, run_dir: Path | None, **mor
 def _resuming(options: Options, env: str, run_dir: Path) -> str:
     saved = RunRecord.read(run_dir).env
     words = [] if saved and saved.registered_id else ["--env", env]
-    for name in ("wrappers", "eval_env", "data", "demos", "ray"):
+    for name in ("wrappers", "eval_env", "data", "demos", "opponent", "ray"):
         if value := getattr(options, name):
             words += [as_flag(name), *(value if isinstance(value, tuple) else [str(value)])]
     return shlex.join(["rlcore", "resume", str(run_dir), *words])

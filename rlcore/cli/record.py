@@ -36,6 +36,8 @@ def main(args: list[str]) -> None:
     with stdout_kept_clear(), contextlib.ExitStack() as stack:
         policy, opened = parsed.open(stack, count)
         envs, longest = opened.pool, parsed.cut_at(opened.pool)
+        if envs.agents:
+            raise ValueError("record takes one agent; use a Collector with a buffer for these")
         collector = rlcore.Collector(policy, envs, explore=parsed.explore)
         collector.reset(seed=parsed.seed)
         while left := count - len(episodes):

@@ -5,7 +5,7 @@ import dataclasses
 from rlcore.cli import launch
 from rlcore.cli.common import parse
 from rlcore.cli.saved_run import SavedRun, stock_record
-from rlcore.training.record import DEMOS, RunRecord
+from rlcore.training.record import DEMOS, OPPONENT, RunRecord
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -24,6 +24,8 @@ class Arguments(launch.Options, SavedRun):
             missing["its dataset"] = "--data FILE"
         elif not record.offline and mixes and self.demos is None:
             missing["its demonstrations"] = "--demos FILE"
+        if OPPONENT in record.inputs and self.opponent is None:
+            missing["its opponent"] = "--opponent NAME"
         return missing
 
 

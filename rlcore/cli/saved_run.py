@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import pkgutil
 import shlex
 import sys
 from pathlib import Path
@@ -105,7 +106,8 @@ class EpisodeFlags(SavedRun):
         count = (saved and saved.num_envs) or min(most, FEW_ENVS)
         pool = open_pool(stack, resolve_env(env), count, options, saved, record.seed)
         policy = rlcore.load(self.run_dir, which=self.which)
-        require_fit(policy.spec, policy.settings.get("critic_only", ()), pool.spec, "the env")
+        if not pool.agents:
+            require_fit(policy.spec, policy.settings.get("critic_only", ()), pool.spec, "the env")
         if saved:
             found = saved.differences(EnvRecord.of(pool))
             typed = options.get("env_kwargs", {})
@@ -129,3 +131,13 @@ class EpisodeFlags(SavedRun):
 
 def is_importable(name: str) -> bool:
     return ":" in name and not set(name) & set("<(")
+
+
+def named_opponent(name: str | None) -> Any:
+    """The function that module:function names, or else "random" or a run's folder as it is."""
+    if name is None or ":" not in name or Path(name).exists():
+        return name
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"unknown opponent {name!r}: {error}") from error

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 from rlcore.base import checks
-from rlcore.configs.fields import Count, Fraction, Hold, Names, Positive, Size, Sizes, checks_of
+from rlcore.configs.fields import (
+    Count,
+    Fraction,
+    Hold,
+    Names,
+    Pairs,
+    Positive,
+    Size,
+    Sizes,
+    checks_of,
+)
 from rlcore.configs.hints import hint
 
 Activation: TypeAlias = Literal["tanh", "relu", "elu", "gelu", "silu"]
@@ -116,7 +126,19 @@ class RewardSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RolloutConfig(Config):
+class AgentSettings:
+    """The settings of a learner that can train on a PettingZoo env."""
+
+    policies: Pairs = ()
+    """Each agent that is to have a policy of some name, and that name. The other agents share one
+    where their spaces are the same."""
+    self_play: bool | None = None
+    """Train against earlier policies too, and evaluate against a fixed opponent. By default it is
+    on if the rewards of random play sum to zero."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutConfig(AgentSettings, Config):
     """The settings of a learner that passes over each rollout several times."""
 
     epochs: Size = 10
@@ -124,7 +146,7 @@ class RolloutConfig(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicyConfig(Config):
+class OffPolicyConfig(AgentSettings, Config):
     """The settings of replay, less the exponent of priorities, whose name varies by learner."""
 
     num_envs: int = 8

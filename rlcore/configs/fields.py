@@ -5,7 +5,7 @@ import inspect
 import math
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeAlias
 
 from rlcore.base import checks
@@ -30,6 +30,17 @@ def _names(name: str, value: object) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _pairs(name: str, value: Any) -> tuple[tuple[str, str], ...]:
+    pairs = value.items() if isinstance(value, Mapping) else value
+    if isinstance(value, Mapping | list | tuple) and all(
+        isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[1], str)
+        for pair in pairs
+    ):
+        return tuple((str(key), text) for key, text in pairs)
+    raise TypeError(f"{name} is {value!r}, expected a dict such as {{'agent_0': 'leader'}}")
+
+
+Pairs: TypeAlias = Annotated[tuple[tuple[str, str], ...], _pairs]
 Names: TypeAlias = Annotated[tuple[str, ...], _names]
 Size: TypeAlias = Annotated[int, checks.integer]
 Hold: TypeAlias = Annotated[int, functools.partial(checks.integer, low=1, high=1 << 20)]

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rlcore.collect.collector import Stats
 from rlcore.collect.evaluation import Evaluation
+from rlcore.collect.stats import Stats
 from rlcore.compute import ranks
 from rlcore.errors import Error
 from rlcore.loop import signals

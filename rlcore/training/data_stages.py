@@ -52,22 +52,22 @@ def online(
     if "replay" not in agent.learns_from():
         collector = stack.enter_context(Collector(agent.policy, envs, overlap=overlap, seed=seed))
         return [
-            *_before_acting(agent, shown),
+            *before_acting(agent, shown),
             loop.Roll(collector, config.horizon),
             loop.Learn(agent),
         ]
 
-    buffer = ReplayBuffer(config.capacity, envs.spec, **_settings(agent, envs, goals), seed=seed)
+    buffer = ReplayBuffer(
+        config.capacity, envs.spec, **replay_settings(agent, envs, goals), seed=seed
+    )
     hold = config.random_hold
     collector = stack.enter_context(
         Collector(agent.policy, envs, buffer, overlap=overlap, seed=seed, random_hold=hold)
     )
-    # A memory's states are stored, so it has to see the warm-up's steps too.
-    random, tags = config.random_warm_up and not agent.policy.recurrent, _warm_up_tags(buffer)
     return [
-        *_before_acting(agent, shown),
-        loop.WarmUp(collector, steps=config.warm_up, random=random, tags=tags),
-        *_after_warm_up(agent, buffer),
+        *before_acting(agent, shown),
+        warm_up(agent, collector),
+        *after_warm_up(agent, buffer),
         loop.Collect(collector, config.horizon * config.num_envs),
         *([goals] if goals else []),
         loop.Learn(
@@ -89,9 +89,12 @@ def from_actors(
     config = agent.config
     if "replay" not in agent.learns_from():
         gather = Gather(agent, ActorConfig.of(agent, envs, net, actors), None, seed, ray)
-        return [_unchanging(envs), *_before_acting(agent, shown), gather, loop.Learn(agent)]
+        return [_unchanging(envs), *before_acting(agent, shown), gather, loop.Learn(agent)]
 
-    settings, round_steps = _settings(agent, envs, goals), actors * config.horizon * envs.num_envs
+    settings, round_steps = (
+        replay_settings(agent, envs, goals),
+        actors * config.horizon * envs.num_envs,
+    )
     settings["fields"][VERSION_FIELD] = Field((), np.int64, -1)
     if config.hold_ratio and ray is None:
         sequences, own_share = settings.get("sequences"), 1 - getattr(config, "demo_ratio", 0)
@@ -108,10 +111,10 @@ def from_actors(
     pace: dict[str, Any] = {"steps_per_update": config.steps_per_update}
     return [
         _unchanging(envs),
-        *_before_acting(agent, shown),
+        *before_acting(agent, shown),
         Gather(agent, job, buffer, seed, ray),
         *([goals] if goals else []),
-        *_after_warm_up(agent, buffer),
+        *after_warm_up(agent, buffer),
         loop.Learn(
             agent, _mixed(agent, buffer, shown, seed), **pace, most=None if config.hold_ratio else 1
         ),
@@ -145,7 +148,7 @@ def _side_by_side(actions: Nest) -> torch.Tensor:
 
 def dataset_settings(agent: Learner, envs: Pool) -> dict[str, Any]:
     """A buffer's keywords for recorded steps, which have no states and count as an expert's."""
-    settings = _settings(agent, envs, None)
+    settings = replay_settings(agent, envs, None)
     if sequences := settings.get("sequences"):
         settings["sequences"] = dataclasses.replace(sequences, state=None)
     if "is_expert" in settings["fields"]:
@@ -165,16 +168,24 @@ def _unchanging(envs: Pool) -> loop.Stage:
     return check
 
 
-def _settings(agent: Learner, envs: Pool, goals: GoalEnv | None) -> dict[str, Any]:
+def replay_settings(agent: Learner, envs: Pool, goals: GoalEnv | None) -> dict[str, Any]:
     settings = agent.replay_settings(info_masks=masks.KEY in envs.info_spaces)
     return settings | ({"hindsight": goals.hindsight} if goals else {})
+
+
+def warm_up(agent: Learner, collector: Collector) -> loop.WarmUp:
+    assert collector.buffer is not None
+    # A memory's states are stored, so it has to see the warm-up's steps too.
+    random = agent.config.random_warm_up and not agent.policy.recurrent
+    tags = _warm_up_tags(collector.buffer)
+    return loop.WarmUp(collector, steps=agent.config.warm_up, random=random, tags=tags)
 
 
 def _warm_up_tags(buffer: ReplayBuffer) -> dict[str, Any]:
     return {"warm_up": True} if "warm_up" in buffer.fields else {}
 
 
-def _before_acting(agent: Learner, demos: ReplayBuffer | None) -> list[loop.Stage]:
+def before_acting(agent: Learner, demos: ReplayBuffer | None) -> list[loop.Stage]:
     config, policy, stages = agent.config, agent.policy, list[loop.Stage]()
     if demos is not None and "demonstrations" in agent.learns_from():
         stages.append(loop.Pretrain(agent, demos, getattr(config, "pretrain_updates", 0)))
@@ -184,7 +195,7 @@ def _before_acting(agent: Learner, demos: ReplayBuffer | None) -> list[loop.Stag
     return stages
 
 
-def _after_warm_up(agent: Learner, buffer: ReplayBuffer) -> list[loop.Stage]:
+def after_warm_up(agent: Learner, buffer: ReplayBuffer) -> list[loop.Stage]:
     """A learner that is not built on demonstrations does its pretraining on the warm-up's steps."""
     if hasattr(agent.config, "pretrain_updates") and "demonstrations" not in agent.learns_from():
         return [loop.Pretrain(agent, buffer, agent.config.pretrain_updates)]
@@ -199,6 +210,8 @@ def demonstrations(
     if envs is None:
         if demos is not None:
             raise ValueError("demos is given, but a run on a dataset has nothing to mix them with")
+        return None
+    if envs.agents:
         return None
     name, built_on_them = type(agent).__name__, "demonstrations" in agent.learns_from()
     if not (built_on_them or ("replay" in agent.learns_from() and hasattr(config, "demo_ratio"))):

@@ -10,7 +10,7 @@ from rlcore.checkpoints.folder import RECORD
 from rlcore.envs.record import EnvRecord, difference
 from rlcore.errors import Error
 
-DATASET, DEMOS, NET, INIT = "the dataset", "demos", "net", "init"
+DATASET, DEMOS, NET, INIT, OPPONENT = "the dataset", "demos", "net", "init", "opponent"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

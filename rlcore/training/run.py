@@ -11,6 +11,7 @@ from rlcore.checkpoints.store import CheckpointStore
 from rlcore.collect.evaluation import Evaluation
 from rlcore.configs import Config
 from rlcore.learners import Learner
+from rlcore.learners.per_agent import each_learner
 from rlcore.policies import NetworkPolicy
 from rlcore.training.record import RunRecord
 
@@ -54,7 +55,10 @@ class Run:
         ending = self._ending
         weights = dict(self.policy.state_dict())
         best = ending.best and dataclasses.replace(ending.best, weights=weights)
-        stages = ending.stages | {"Learn": {"learner": dict(self.learner.state_dict())}}
+        stages = ending.stages | {
+            policies.learn_stage(at): {"learner": dict(learner.state_dict())}
+            for at, learner in enumerate(each_learner(self.learner))
+        }
         with locked(folder) as path:
             refuse_to_overwrite(path)
             policies.save(self.learner, path / POLICY, best)

@@ -21,6 +21,7 @@ _SEED_LIMIT = 2**31
 _MAY_CHANGE_ON_RESUMING = ("capture", "bf16", "eval_max_length")
 _ONLY_ONLINE = {"alpha", "priority_exponent", "beta", "demo_ratio", "pretrain_updates"}
 _IN_ENV_STEPS = ("steps", "lr_steps", "lr_half_steps")
+_SETTLED = ("hindsight", "demo_ratio", "self_play")
 _DEFAULT_DEMO_RATIO = 0.25
 # The later actions of a relabelled window were chosen for another goal, and the goals within
 # reach widen only slowly.
@@ -63,7 +64,7 @@ class RunConfig:
     ) -> None:
         """`settings` override those that `start` gives, which override the preset."""
         # None leaves these to the run, whose record then has what it chose.
-        unset = {name for name in ("hindsight", "demo_ratio") if settings.get(name) is None}
+        unset = {name for name in _SETTLED if settings.get(name) is None}
         settings = {name: value for name, value in settings.items() if name not in unset}
         self._kind, self._given, self._saved = kind, settings, saved
         online = not {"rollouts", "replay"}.isdisjoint(kind.learns_from())
@@ -107,6 +108,10 @@ class RunConfig:
         """This rank's seed. The first rank has the run's."""
         seed: int = self.options["seed"]
         return seeding.derive(seed, f"rank {ranks.rank()}") if ranks.rank() else seed
+
+    def is_free(self, name: str) -> bool:
+        """Whether a setting is the run's to choose."""
+        return not self._saved and name not in self._given
 
     def adopt_num_envs(self, count: int) -> None:
         """Take the size of a pool, a list or a vector env, which has one of its own."""

@@ -111,6 +111,7 @@ class Sources:
     def _spec(self, critic_only: tuple[str, ...]) -> Any:
         evaluated = self.evaluation and self.evaluation.pool.spec
         if self.envs is not None:
+            critic_only = () if self.envs.agents else critic_only
             require_fit(self.envs.spec, critic_only, evaluated or self.envs.spec, "eval_env")
             return self.envs.spec
         if isinstance(self._data, ReplayBuffer):

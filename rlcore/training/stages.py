@@ -4,6 +4,7 @@ import contextlib
 import copy
 import logging
 from pathlib import Path
+from typing import Any
 
 from rlcore import loop
 from rlcore.checkpoints.folder import POLICY
@@ -16,6 +17,7 @@ from rlcore.loop import signals
 from rlcore.loop.best import KeepsBest
 from rlcore.loop.multi_rank import keep_in_step
 from rlcore.loop.saving import by_name
+from rlcore.loop.self_play import SelfPlay
 from rlcore.training.record import INIT
 from rlcore.training.recording import KeepRecord
 from rlcore.training.run import Ending, Run
@@ -24,7 +26,7 @@ from rlcore.training.title import capture_status
 
 _log = logging.getLogger("rlcore")
 
-_OUTLAST_THE_ENVS = (KeepsBest, loop.Fetch, loop.Pretrain)
+_OUTLAST_THE_ENVS = (KeepsBest, loop.Fetch, loop.Pretrain, SelfPlay)
 
 
 class Training:
@@ -39,6 +41,7 @@ class Training:
         title: str,
         quiet: bool,
         seed: int,
+        opponent: Any,
     ) -> None:
         record, config, first = keeping.record, learner.config, ranks.rank() == 0
         self.ctx = loop.OfflineContext() if record.offline else loop.OnlineContext()
@@ -76,6 +79,7 @@ class Training:
             at_start=INIT in record.inputs,
             label=f"after {len(record.changes) + bool(keeping.accepted)} changes",
             seed=seed,
+            opponent=opponent,
         )
         self._after: list[loop.Stage] = [loop.StopAtSteps(record.steps)]
         if self._evaluate and self.evaluates:

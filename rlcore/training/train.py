@@ -28,10 +28,10 @@ from rlcore.loop import signals
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
-from rlcore.training import data_stages
+from rlcore.training import data_stages, many_agents
 from rlcore.training.hindsight import goal_env
 from rlcore.training.pools import resolved
-from rlcore.training.record import RunRecord
+from rlcore.training.record import OPPONENT, RunRecord
 from rlcore.training.recording import KeepRecord, claim, describe_inputs
 from rlcore.training.run import Run
 from rlcore.training.run_config import RunConfig, checked_options, learner_class
@@ -65,6 +65,7 @@ def train(
     net: EncoderFactory | None = None,
     init: PathLike | Run | NetworkPolicy | None = None,
     demos: PathLike | ReplayBuffer | None = None,
+    opponent: Any = None,
     actors: int | None = None,
     ray: str | None = None,
     callbacks: Sequence[loop.Stage] | loop.Stage | None = (),
@@ -92,6 +93,8 @@ def train(
         net: Builds your own encoder, a module from observations to [B, F].
         init: A run, its folder or a policy, whose weights and network sizes the run starts with.
         demos: Steps to mix into replay's batches: a buffer, or a file for `datasets.from_file`.
+        opponent: Whom evaluation plays in a PettingZoo env: "random", which is the default under
+            self-play, a policy, a run or its folder, or a function of one observation.
         actors: How many processes collect, each from `num_envs` envs, while this one learns.
         ray: The address of a Ray cluster on which to run the actors.
         callbacks: Stages to run after the stock ones.
@@ -138,10 +141,12 @@ def train(
             sources = Sources(stack, env, eval_env, kind, chosen.config, *opening)
             if sources.envs:
                 chosen.adopt_num_envs(sources.envs.num_envs)
+            many_agents.settle(chosen, sources.envs, {"demos": demos is not None})
+            opponent, opponent_text = many_agents.opponent_of(opponent, sources.envs)
             goals = goal_env(stack, sources.envs, chosen.config, bool(settings.get("hindsight")))
             chosen.settle_replay(goals.hindsight.goals if goals else 0, demos is not None)
 
-            agent = _build_learner(stack, kind, sources.spec, chosen, net, device)
+            agent = _build_learner(stack, kind, sources, chosen, net, device)
             first_weights = start.apply(agent) if start else None
             ranks.copy_from_first(agent)
             if isinstance(source := sources.to_learn_from(agent), ReplayBuffer):
@@ -158,7 +163,8 @@ def train(
                 spec=as_json.from_spec(sources.spec),
                 offline=offline,
                 config=dataclasses.asdict(chosen.config),
-                inputs=describe_inputs(data, expert, net, first_weights),
+                inputs=describe_inputs(data, expert, net, first_weights)
+                | _given(**{OPPONENT: opponent_text}),
                 inputs_complete=bool(folder) or not (offline or shown is not None),
                 device=device.type,
                 **chosen.options,
@@ -166,12 +172,14 @@ def train(
             writes = folder if ranks.rank() == 0 else None
             keeping = KeepRecord(record, saved, sources.pools, accept_changes, writes)
             heading = title(agent, source, record, chosen.origin)
-            training = Training(agent, sources, keeping, folder, heading, quiet, seed)
+            training = Training(agent, sources, keeping, folder, heading, quiet, seed, opponent)
 
             collecting = stack.enter_context(contextlib.ExitStack())
             if isinstance(source, ReplayBuffer):
                 keep_best = not training.evaluates
                 stages = data_stages.offline(agent, source, seed, record.seed, keep_best)
+            elif source.agents:
+                stages = many_agents.stages(collecting, agent, source, seed)
             elif count := record.actors:
                 stages = data_stages.from_actors(agent, source, shown, seed, net, count, ray, goals)
                 if source is not env:
@@ -208,16 +216,23 @@ def _run_scope(device: torch.device) -> Iterator[contextlib.ExitStack]:
 def _build_learner(
     stack: contextlib.ExitStack,
     kind: type[Learner],
-    spec: Spec,
+    sources: Sources,
     chosen: RunConfig,
     net: EncoderFactory | None,
     device: torch.device,
-) -> Learner:
+) -> Any:
     """The learner, with the threads that it computes on set until the stack closes."""
     cores = chosen.options["threads"] or _spare_cores(chosen.options)
     stack.enter_context(compute.threads(cores))
     stack.enter_context(compute.torch_threads(1))
-    learner = kind(spec, chosen.config, net=net, device=device, seed=chosen.own_seed)
+
+    def one(spec: Spec, seed: int) -> Learner:
+        return kind(spec, chosen.config, net=net, device=device, seed=seed)
+
+    if sources.envs and (agents := sources.envs.agents):
+        learner = many_agents.build(agents, chosen.config, chosen.own_seed, one)
+    else:
+        learner = one(sources.spec, chosen.own_seed)
     all_torch = net is not None or not compute.switched_on()
     if _convolves_much(learner) or (chosen.options["threads"] and all_torch):
         # Only where torch does the real work: otherwise its idle threads spin on the cores.

@@ -51,6 +51,8 @@ class WarmStart:
             self._rest = policies.last_learner_state(init) if same else {}
         else:
             raise TypeError(f"init is {init!r}, expected a run, its folder or a policy")
+        if not isinstance(self._policy, NetworkPolicy):
+            raise ValueError("init has several policies; pass one of them, as policy[name]")
         self._squashes = self._policy.settings.get("tanh_mean") or isinstance(
             self._policy, DeterministicPolicy | SquashedGaussianPolicy
         )
@@ -73,6 +75,8 @@ class WarmStart:
 
     def apply(self, learner: Learner) -> str:
         """Give the learner those weights and normalisers, and return a hash of the policy's."""
+        if not isinstance(learner, Learner):
+            raise ValueError("init is one policy, but these agents have several")
         own = learner.policy.state_dict()
         weights = self._adapted(_tensors(self._policy.state_dict()), learner.policy)
         _require_same_shapes(weights, _tensors(own))
