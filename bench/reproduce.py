@@ -14,6 +14,7 @@ from pathlib import Path
 import gymnasium
 
 import rlcore
+from bench import many_agents
 from bench.doorkey_expert import demonstrations
 from rlcore import tasks
 from rlcore.envs.config import PoolConfig
@@ -196,6 +197,7 @@ ROWS = [
     ("DQN, 2 on Ray", "CartPole-v1", 475, 3, online("dqn", "CartPole-v1", actors=2, ray="auto")),
     ("R2D2, 2 on Ray", BLIND, 450, 3, online("r2d2", tasks.blind_cartpole, actors=2, ray="auto")),
 ]
+ROWS += many_agents.ROWS
 
 CAR = "MountainCarContinuous-v0"
 UNTUNED_ROWS = [
