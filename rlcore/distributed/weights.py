@@ -36,7 +36,6 @@ def unpack(weights: Weights, policy: NetworkPolicy) -> None:
         part = torch.from_numpy(weights.data[start : start + tensor.nbytes].copy())
         tensor.detach().copy_(part.view(tensor.dtype).view(tensor.shape))
         start += tensor.nbytes
-    policy.follow_weights()
 
 
 def _tensors(policy: NetworkPolicy) -> list[torch.Tensor]:

@@ -128,9 +128,7 @@ class PPO(base.Learner):
             rollout = Rollout.unchecked(vars(batch), batch.shape)
             rollout.state, rollout.breaks = getattr(batch, "state", None), _breaks(batch)
             batch = rollout
-        update = super().update(batch)
-        self.policy.follow_weights()
-        return update
+        return super().update(batch)
 
     def prepare(self, batch: Batch) -> dict[str, Nest]:
         """The rows to train on. With a memory, each is one env's horizon and its first state."""
@@ -209,13 +207,13 @@ class PPO(base.Learner):
 
     def observe(self, batch: Batch) -> None:
         super().observe(batch)
-        if self.config.noise_hold > 1:
+        if self.policy.may_hold_part:
             varies = batch.reward.amin() < batch.reward.amax()
             ends_matter = (batch.terminated.bool() & (batch.reward != 0)).any()
             self.policy.held.adapt(ranks.mean((varies | ends_matter).float()) > 0)
 
     def _has_held_noise(self, steps: Batch) -> bool:
-        return self.policy.holds_part and "held_noise" in steps
+        return self.policy.may_hold_part and "held_noise" in steps
 
     def _log_prob(self, distribution: Any, steps: Batch) -> Tensor:
         """Of each step's draw, given the part of its noise that was held."""

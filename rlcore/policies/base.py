@@ -86,9 +86,6 @@ class NetworkPolicy(nn.Module):
         """Correlate exploration in time, by repeating each env's draws for 1 to `longest` steps."""
         self.noise.hold([True] * sum(self.draws_per_step()), 1, longest)
 
-    def follow_weights(self) -> None:
-        """Catch up with parameters and buffers that have been written in place."""
-
     def distribution_of(self, output: Tensor) -> Any:
         """The distribution of flat actions that exploring draws from, for what `read` gave."""
         raise TypeError(f"a {type(self).__name__} has no distribution over the env's actions")
@@ -138,6 +135,8 @@ class NetworkPolicy(nn.Module):
         return self.act_on(step, state, explore, trace=True)
 
     def act_on(self, step: Step, state: Nest, explore: bool, *, trace: bool) -> Choice:
+        if explore and self.device.type == "cpu":
+            self._before_exploring()
         self._check_obs(step.obs, len(step.ids), self.inputs)
         given = self._given(step.obs, step.info.get(masks.KEY), state, step.ids, explore)
         if explore:
@@ -146,6 +145,7 @@ class NetworkPolicy(nn.Module):
 
     def captured(self, layout: CollectorLayout, state: Nest, explore: bool) -> Any:
         """This policy as the collector's C++ loop can run it; or None; or else UNTRACED."""
+        self._before_exploring()
         if self._has_own_act:
             return None
         needs = self.needs_mask, sum(self.draws_per_step()) if explore else 0
@@ -203,6 +203,9 @@ class NetworkPolicy(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.needs_mask = state.get("needs_mask", False)
         self.noise.restore(state["noise"].numpy(force=True).view(np.uint64).tolist())
+
+    def _before_exploring(self) -> None:
+        """Catch up with any buffer that Python branches on. It may wait for the device."""
 
     @property
     def _has_own_act(self) -> bool:

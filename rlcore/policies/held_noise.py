@@ -7,7 +7,6 @@ all its values, that is the policy's own distribution again.
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,10 +39,6 @@ class HeldNoise(nn.Module):
         """Bring `in_use` up to date. A trace cannot, since it may not branch on a tensor."""
         if (in_use := self._has_box or bool(self.share > _LEAST_SHARE)) != self.in_use:
             self.in_use = in_use
-
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        super()._load_from_state_dict(*arguments)
-        self.follow_share()
 
     def draws_per_step(self) -> tuple[int, int]:
         return sum(self._sizes[:3]), sum(self._sizes[3:])

@@ -32,10 +32,14 @@ class StochasticPolicy(NetworkPolicy):
 
     @property
     def holds_part(self) -> bool:
-        return "held" in self._modules and self.held.in_use
+        return self.may_hold_part and self.held.in_use
 
-    def follow_weights(self) -> None:
-        if "held" in self._modules:
+    @property
+    def may_hold_part(self) -> bool:
+        return "held" in self._modules
+
+    def _before_exploring(self) -> None:
+        if self.may_hold_part:
             self.held.follow_share()
 
     def distribution_from(self, output: Tensor, mask: Tensor | None = None) -> Any:

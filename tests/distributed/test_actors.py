@@ -115,6 +115,7 @@ def test_each_actor_has_its_own_epsilon():
     still = {
         "epsilon_start": 0.6,
         "epsilon_end": 0.6,
+        "noise_hold": 1,
         "hold_ratio": False,
         "capacity": 40_000,
         "lr": 1e-30,

@@ -13,7 +13,7 @@ from tests.toys import Echo
 
 QUICK = {"seed": 0, "quiet": True, "workers": 0, "hidden": (32,), "lr": 5e-3, "eval_every": 0}
 OWN = {
-    "ppo": {"num_envs": 8, "horizon": 16, "batch_size": 64},
+    "ppo": {"num_envs": 8, "horizon": 16, "batch_size": 64, "lr": 2e-3},
     "r2d2": {"length": 2, "burn_in": 0, "memory_size": 16, "warm_up": 200, "epsilon_steps": 1000},
     "dqn": {"warm_up": 200, "epsilon_steps": 1000},
 }

@@ -89,7 +89,7 @@ def test_random_actions_are_held_on_request_in_every_fourth_episode():
 def test_over_all_held_noise_a_choice_has_the_policys_own_probabilities(share):
     policy, probs = build(rlcore.PPO, rlcore.Spec(THREE, THREE), {}).policy, [0.7, 0.25, 0.05]
     policy.held.share.fill_(share)
-    policy.follow_weights()
+    policy.held.follow_share()
     policy.network.head.layers[-1].weight.data.zero_()
     policy.network.head.layers[-1].bias.data = torch.tensor(probs).log()
     actions = policy(np.zeros(100_000, int), deterministic=False)
@@ -114,7 +114,6 @@ def test_ppos_ratios_start_at_one_in_every_update(space):
     with pool(env) as envs:
         learner = build(rlcore.PPO, envs.spec, {"epochs": 1, "batch_size": 64, "clip": 1e-4})
         learner.policy.held.share.fill_(0.4)
-        learner.policy.follow_weights()
         for _ in range(3):
             assert (
                 learner.update(rollout_of(learner.policy, envs, 16)).metrics["clip_fraction"] == 0

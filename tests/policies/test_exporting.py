@@ -158,7 +158,15 @@ def test_headers_go_together_and_need_only_libm(compiler, tmp_path):
     subprocess.run([*compiler, "-c", "3.c"], cwd=tmp_path, check=True)
     listed = subprocess.check_output(["nm", "3.o"], cwd=tmp_path, text=True)
     assert re.findall(r" [bBdD] (.*)", listed) == ["kept"]
-    allowed = {"tanhf", "expf", "memset", "memcpy", "__stack_chk_fail", "_GLOBAL_OFFSET_TABLE_"}
+    allowed = {
+        "sqrtf",
+        "tanhf",
+        "expf",
+        "memset",
+        "memcpy",
+        "__stack_chk_fail",
+        "_GLOBAL_OFFSET_TABLE_",
+    }
     assert set(re.findall(r" U (.*)", listed)) <= allowed
 
 

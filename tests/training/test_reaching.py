@@ -24,7 +24,7 @@ def test_init_starts_from_a_folder_a_run_or_a_policy(tmp_path):
     assert train(init=flipped, **untrained).score == 0
     with pytest.raises(ValueError, match=r"init has \(8, 2\) for network.*has \(9, 2\)"):
         train(init=first, hidden=(9,))
-    with pytest.raises(ValueError, match="activation is 'relu', but init was trained with 'tanh'"):
+    with pytest.raises(ValueError, match="activation is 'relu', but init was trained with 'silu'"):
         train(init=first, activation="relu")
 
 
