@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rlcore.base import checks, seeding
 from rlcore.collect import moves
 from rlcore.collect.players import OneAtATime, Players, Role, for_each_agent
-from rlcore.collect.scores import Scores, is_zero_sum
+from rlcore.collect.scores import Scores
 from rlcore.collect.stats import Stats
 from rlcore.data import masks
 from rlcore.data.agents import reads_state
@@ -26,7 +26,6 @@ from rlcore.replay.buffer import ReplayBuffer, Tags
 _RUNG = 2**-0.25
 # How far past its horizon a rollout goes, to be as wide as the last.
 _MOST_OVERRUN = 1.25
-_TRIAL_EPISODES, _TRIAL_STEPS = 32, 1000
 
 
 class AgentCollector:
@@ -73,7 +72,7 @@ class AgentCollector:
         if opponent is not None:
             self._others = Players(_as_policy(opponent), agents, (seeding.derive(seed, "other"), 1))
         share = 0 if opponent is None else checks.fraction("opponent_share", opponent_share)
-        self.scores = Scores(agents, {role.name: role.places for role in self._own.roles}, share)
+        self._scores = Scores(agents, {role.name: role.places for role in self._own.roles}, share)
         self._first = np.ones((envs.num_envs, len(agents.names)), np.bool_)
         self._latest: Step | None = None
         self._widths: dict[Role, int] = {}
@@ -146,11 +145,11 @@ class AgentCollector:
 
     def open_episodes(self) -> tuple[NDArray[np.float64], NDArray[np.int64], dict[str, Any]]:
         """The return, length and latest info of the episode that each env is in."""
-        return self.scores.of(np.arange(self.envs.num_envs), self._ready().info)
+        return self._scores.of(np.arange(self.envs.num_envs), self._ready().info)
 
     def joint_action(self, step: Step, wanted: NDArray[np.bool_], random: bool = False) -> Nest:
         """What the players do in the `wanted` envs, given the latest step of them all."""
-        own = self.scores.seat(wanted)
+        own = self._scores.seat(wanted)
         acting, action = (step.obs["acting"] != 0) & wanted[:, None], self._own.blank()
         self._own.play(step, acting & own, self._first, action, self._explore, random)
         if self._others is not None:
@@ -237,7 +236,7 @@ class AgentCollector:
         heard = ((final["acting"] != 0) | terminated | truncated) & real
         # A wrapper around the joint env may end the episode for agents that would go on.
         truncated |= step.first[:, None] & ~terminated
-        self.scores.add(step.ids, final["rewards"], heard)
+        self._scores.add(step.ids, final["rewards"], heard)
         self._first[step.ids] |= heard & (terminated | truncated)
         for role in self._own.roles:
             if role.moves is None:
@@ -256,11 +255,11 @@ class AgentCollector:
 
     def _ended(self, step: Step, rows: NDArray[np.int64]) -> tuple[Any, ...]:
         envs = step.ids[rows]
-        return envs, *self.scores.of(envs, take(step.final_info, rows))
+        return envs, *self._scores.of(envs, take(step.final_info, rows))
 
     def _begin(self, envs: NDArray[np.int64]) -> None:
         self._first[envs] = True
-        self.scores.begin(envs)
+        self._scores.begin(envs)
         for role in self._own.roles:
             if role.moves is not None:
                 role.moves.drop(role.streams(envs))
@@ -292,13 +291,3 @@ def _as_policy(opponent: Any) -> Any:
         callable(opponent) and not hasattr(opponent, "act") and not hasattr(opponent, "by_agent")
     )
     return OneAtATime(opponent) if is_function else opponent
-
-
-def sums_to_zero(envs: Pool, seed: int) -> bool:
-    """Whether one agent's gain is the others' loss in each episode of random play."""
-    with AgentCollector(None, envs, seed=seed) as collector:
-        collector.scores.balances = returns = list[Any]()
-        collector.play([-(-_TRIAL_EPISODES // envs.num_envs)] * envs.num_envs, _TRIAL_STEPS)
-        if not returns:
-            collector.open_episodes()
-    return is_zero_sum(np.array(returns))

@@ -21,7 +21,16 @@ from rlcore.errors import Error
 from rlcore.replay.buffer import ReplayBuffer, Tags
 from rlcore.replay.settings import SUCCESSOR
 
-_STEP_FIELDS = ("obs", "final_obs", "first", "reward", "terminated", "truncated")
+_STEP_FIELDS = (
+    "obs",
+    "final_obs",
+    "info",
+    "final_info",
+    "first",
+    "reward",
+    "terminated",
+    "truncated",
+)
 
 
 class Collector:

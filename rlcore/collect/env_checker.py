@@ -106,16 +106,21 @@ def _play(envs: Pool, report: Report, limit: int, deadline: float) -> None:
         enough = report.episodes >= _ENOUGH_EPISODES and report.steps >= _LEAST_STEPS
         if enough or report.steps >= limit or time.monotonic() > deadline:
             break
-    _judge_ends(report, envs.time_limit, cut)
+    remedy = (
+        "truncate its agents after some steps"
+        if envs.agents
+        else "add gymnasium.wrappers.TimeLimit"
+    )
+    _judge_ends(report, envs.time_limit, cut, remedy)
     if not pays:
         report.notes.append("random actions never earned a reward, so learning may not start")
     if _alike(start, 0, start, 1):
         report.notes.append("two different seeds gave the same first observation")
 
 
-def _judge_ends(report: Report, limit: int | None, cut: bool) -> None:
+def _judge_ends(report: Report, limit: int | None, cut: bool, limiting: str) -> None:
     if report.episodes == 0 and (limit is None or limit > LONGEST_EPISODE):
-        remedy = "add gymnasium.wrappers.TimeLimit" if limit is None else "shorten its time limit"
+        remedy = limiting if limit is None else "shorten its time limit"
         report.problems["endless"] = (
             f"no episode ended in {report.steps:,} steps, and evaluation gives up after "
             f"{LONGEST_EPISODE:,}; {remedy}, or allow more --steps and --seconds"
@@ -124,8 +129,7 @@ def _judge_ends(report: Report, limit: int | None, cut: bool) -> None:
         report.notes.append(f"no episode ended in {report.steps:,} steps; its limit is {limit:,}")
     elif limit is None and not cut:
         report.notes.append(
-            "it shows no time limit; if a good policy could play for ever, "
-            "add gymnasium.wrappers.TimeLimit"
+            f"it shows no time limit; if a good policy could play for ever, {limiting}"
         )
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rlcore.data.agents import Agents
 
 # Of the rewards' size. Shares that sum to zero may miss it by a float32's rounding.
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
 
 
 class Scores:
@@ -21,8 +21,6 @@ class Scores:
         self._returns, self._lengths = np.zeros(shape), np.zeros(shape[0], np.int64)
         self._took_part, self._own = np.zeros(shape, np.bool_), np.ones(shape, np.bool_)
         self._unseated, self._episodes = np.ones(shape[0], np.bool_), 0
-        self.balances: list[NDArray[np.float64]] | None = None
-        """While it is a list, the agents' returns in each episode that ends are appended."""
 
     def begin(self, envs: NDArray[np.int64]) -> None:
         self._returns[envs], self._lengths[envs], self._took_part[envs] = 0, 0, False
@@ -54,8 +52,6 @@ class Scores:
         """
         returns, took_part = self._returns[envs], self._took_part[envs]
         own, info = took_part & self._own[envs], dict(info)
-        if self.balances is not None:
-            self.balances += list(returns)
 
         def tell(name: str, values: NDArray[Any], known: Any) -> None:
             info[name], info[f"_{name}"] = values.astype(np.float64), known
@@ -69,17 +65,12 @@ class Scores:
         score = _mean(returns, own)
         if self._share == 1:
             lead = score - _mean(returns, took_part & ~own)
-            outcome = np.sign(lead) * (abs(lead) > _ROUNDING * abs(returns).sum(1))
+            outcome = np.sign(lead) * (abs(lead) > ROUNDING * abs(returns).sum(1))
             for name, sign in (("wins", 1), ("draws", 0), ("losses", -1)):
                 tell(name, outcome == sign, np.ones(len(envs), np.bool_))
                 for place, agent in enumerate(self._names):
                     tell(f"{name} as {agent}", outcome == sign, self._own[envs, place])
         return score, self._lengths[envs], info
-
-
-def is_zero_sum(returns: NDArray[np.float64]) -> bool:
-    """Whether the agents' returns [episodes, agents] always cancel, and are not all zero."""
-    return bool(returns.any() and (abs(returns.sum(1)) <= _ROUNDING * abs(returns).sum(1)).all())
 
 
 def _mean(values: NDArray[np.float64], counted: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from rlcore.data import masks
 from rlcore.data.actions import plain_action
+from rlcore.data.agents import JointSpace
 from rlcore.envs import access
 from rlcore.envs.space_seeding import seed_spaces
 
@@ -54,8 +55,12 @@ def probe(env: access.Env, seed: int | None) -> Shape:
 
 
 def probe_actions(space: Any) -> Iterator[Any]:
-    """The first few actions of a space, all of which are allowed while no mask is given."""
-    return (plain_action(space, index) for index in range(PROBE_STEPS))
+    """The first few actions of a space, all of which are allowed while no mask is given.
+
+    There are none for a PettingZoo env, whose masks come with a reset if at all.
+    """
+    steps = 0 if isinstance(space, JointSpace) else PROBE_STEPS
+    return (plain_action(space, index) for index in range(steps))
 
 
 class _MasksInInfo:

@@ -9,7 +9,7 @@ action is ignored.
 import copy
 import numbers
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -68,6 +68,8 @@ class JointEnv(gymnasium.Env[Any, Any]):
                 self.env.action_space(agent).seed(space_seed(seed, "agent's actions", at))
                 self.env.observation_space(agent).seed(space_seed(seed, "agent's observations", at))
         started, self._ended = self.env.reset(seed=seed, options=options), set()
+        if not self._by_turns:
+            _require_dicts("reset", started, "obs, infos")
         heard = (
             self._turn()
             if self._by_turns
@@ -86,6 +88,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
         else:
             acted = list(env.agents)
             result = env.step({agent: action[names[agent]] for agent in acted})
+            _require_dicts("step", result, "obs, rewards, terminations, truncations, infos")
             obs, info = self._joint(self._together(acted, *result))
         over = 1 not in obs["acting"].tolist()
         cut = over and bool((obs["truncations"] > obs["terminations"]).any())
@@ -153,6 +156,23 @@ class JointEnv(gymnasium.Env[Any, Any]):
         if self.reports_state and "state" in joint:
             joint["state"] = self.env.state()
         return joint, _joint_info(infos) if infos else {}
+
+
+def _require_dicts(method: str, result: Any, names: str) -> None:
+    count = names.count(",") + 1
+    if not (
+        isinstance(result, tuple)
+        and len(result) == count
+        and all(isinstance(each, Mapping) for each in result)
+    ):
+        came = (
+            tuple(type(each).__name__ for each in result)
+            if isinstance(result, tuple)
+            else type(result).__name__
+        )
+        raise TypeError(
+            f"its {method} returned {came}, expected a dict by agent for each of {names}"
+        )
 
 
 def _joint_info(infos: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -55,7 +55,9 @@ def make(
         step_timeout=step_timeout,
         restarts=restarts,
     )
-    return Pool(config, seed)
+    pool = Pool(config, seed)
+    # Without its masks, even random play would break a game's rules.
+    return _with_masks(pool, seed, id) if pool.agents else pool
 
 
 def pool_with_masks(
@@ -65,8 +67,13 @@ def pool_with_masks(
 
     `check_actions` is given the action space before the search for masks steps any env.
     """
+    return _with_masks(Pool(config, seed), seed, check_actions)
+
+
+def _with_masks(pool: Pool, seed: seeding.Seed, check_actions: Callable[[Any], object]) -> Pool:
+    config = pool.config
     with contextlib.ExitStack() as closing:
-        pool = closing.enter_context(Pool(config, seed))
+        closing.enter_context(pool)
         if not pool.agents:
             check_actions(pool.spec.action_space)
         if not pool.omits_action_masks:

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import importlib
 import importlib.util
+import inspect
 import pkgutil
 import re
 from collections.abc import Callable
@@ -79,7 +80,13 @@ def _source_of(env: Any) -> Source:
         return portable(env)
     if isinstance(env, gymnasium.Env | CompiledEnv) or callable(env):
         return env  # type: ignore[no-any-return]
-    raise TypeError(f"env is {env!r}, expected an id, a factory, an env or a vector env")
+    inside = [
+        f".{name}"
+        for name in ("parallel_env", "env")
+        if inspect.ismodule(env) and hasattr(env, name)
+    ]
+    hint = f"; pass its {' or '.join(inside)}" if inside else ""
+    raise TypeError(f"env is {env!r}, expected an id, a factory, an env or a vector env{hint}")
 
 
 def _name(source: Source) -> str:

@@ -2,14 +2,14 @@
 
 import contextlib
 import math
-from typing import Any, TypeAlias, overload
+from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlcore import _core, compute
-from rlcore.base import seeding
+from rlcore.base import checks, seeding
 from rlcore.base.files import PathLike
 from rlcore.collect.layout import UNTRACED, CollectorLayout
 from rlcore.compute.cuda.staging import staging_for
@@ -50,6 +50,8 @@ class NetworkPolicy(nn.Module):
         self.inputs = Preprocessor(seen, normalize, network.spec.images)
         self.network, self._check_obs = network, ObsCheck(Spec(seen, spec.action_space))
         self.codec = ActionCodec(spec.action_space, network.spec.plain_spaces)
+        self.agents: tuple[str, ...] = ()
+        """The PettingZoo agents that it plays. It also takes a dict of their observations."""
         self.settings: dict[str, Any] = {}
         """The config of the learner that built it, from which another can be built to fit."""
         # Apart from `noise`, so that a callback which samples leaves training as it would be.
@@ -93,6 +95,9 @@ class NetworkPolicy(nn.Module):
     def forward(self, obs: Nest, mask: Any = None, *, deterministic: bool = True) -> Any:
         """Actions for one observation or many, nested as the space is: tensors for tensors, and
         else NumPy. Without `deterministic` they are drawn as in exploring."""
+        if self.agents and isinstance(obs, dict) and set(map(str, obs)) <= set(self.agents):
+            each = {name: (own, mask and mask.get(name)) for name, own in obs.items()}
+            return {name: self(*given, deterministic=deterministic) for name, given in each.items()}
         given, leading = self._as_rows(obs, mask)
         on_tensors = isinstance(next(leaves(given["obs"])), Tensor)
         if not deterministic:
@@ -104,6 +109,11 @@ class NetworkPolicy(nn.Module):
             return map_leaves(lambda x: x.reshape((*leading, *x.shape[1:])), action)
         action = self._run(self._calls, given)[0]
         return map_leaves(lambda x: x.reshape((*leading, *x.shape[1:]))[()], action)
+
+    def __getitem__(self, agent: Any) -> Self:
+        """Itself, so that a program need not know whether agents share their policy."""
+        checks.one_of("agent", str(agent), self.agents)
+        return self
 
     def distribution(self, obs: Nest, mask: Any = None) -> ActionDistribution:
         """The distribution that exploring draws from, for one observation or many."""
@@ -198,10 +208,14 @@ class NetworkPolicy(nn.Module):
 
     def get_extra_state(self) -> dict[str, Any]:
         noise = torch.from_numpy(self.noise.state().view(np.int64))
-        return {"noise": noise} | ({"needs_mask": True} if self.needs_mask else {})
+        return {"noise": noise} | {
+            name: value
+            for name, value in vars(self).items()
+            if name in ("needs_mask", "agents") and value
+        }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.needs_mask = state.get("needs_mask", False)
+        self.needs_mask, self.agents = state.get("needs_mask", False), state.get("agents", ())
         self.noise.restore(state["noise"].numpy(force=True).view(np.uint64).tolist())
 
     def _before_exploring(self) -> None:

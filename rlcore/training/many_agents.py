@@ -9,8 +9,10 @@ from typing import Any
 from rlcore import loop
 from rlcore.base import fingerprints, seeding
 from rlcore.checkpoints import policies
-from rlcore.collect.agent_collector import AgentCollector, sums_to_zero
+from rlcore.collect.agent_collector import AgentCollector
+from rlcore.collect.random_play import play_at_random
 from rlcore.compute import ranks
+from rlcore.configs import RolloutConfig
 from rlcore.data.agents import STATE, Agents
 from rlcore.data.spec import Spec
 from rlcore.envs import Pool
@@ -23,10 +25,13 @@ from rlcore.training.run_config import RunConfig
 
 # Of the episodes. In the others the policy has every seat.
 _AGAINST_EARLIER = 0.5
+# Players who are sure of their moves reach few positions, and stay ignorant of all the others.
+_SELF_PLAY_ENTROPY = 0.05
+_LEAST_GAMMA = 0.9
 
 
 def settle(chosen: RunConfig, envs: Pool | None, refused: dict[str, Any]) -> None:
-    """Decide on self-play and the critic's view. `refused` has arguments that need one agent."""
+    """Fix the settings that follow from the env. `refused` has arguments that need one agent."""
     config: Any = chosen.config
     if envs is None or envs.agents is None:
         for name in ("policies", "self_play"):
@@ -38,13 +43,20 @@ def settle(chosen: RunConfig, envs: Pool | None, refused: dict[str, Any]) -> Non
         raise ValueError(f"{name} does not work with a PettingZoo env")
     if not hasattr(config, "self_play"):
         raise ValueError("a learner for a PettingZoo env needs a RolloutConfig or a ReplayConfig")
-    changes = {}
-    if config.self_play is None:
-        changes["self_play"] = sums_to_zero(envs, chosen.own_seed)
-    on_policy = hasattr(config, "critic_only") and hasattr(config, "epochs")
-    if on_policy and envs.agents.state_space is not None and chosen.is_free("critic_only"):
-        changes["critic_only"] = (STATE,)  # type: ignore[assignment]
-    chosen.config = config = dataclasses.replace(config, **changes)
+    suited: dict[str, Any] = {}
+    if config.self_play is None or chosen.is_free("gamma"):
+        seen = play_at_random(envs, chosen.own_seed)
+        if config.self_play is None:
+            config = dataclasses.replace(config, self_play=seen.sums_to_zero)
+        if seen.moves_allowed:
+            # A longer horizon is mostly the critic's guess at steps that nobody ever takes.
+            suited["gamma"] = min(max(1 - 1 / seen.moves_allowed, _LEAST_GAMMA), config.gamma)
+    if config.self_play:
+        suited["entropy_weight"] = _SELF_PLAY_ENTROPY
+    if envs.agents.state_space is not None and isinstance(config, RolloutConfig):
+        suited["critic_only"] = (STATE,)
+    free = {k: v for k, v in suited.items() if hasattr(config, k) and chosen.is_free(k)}
+    chosen.config = config = dataclasses.replace(config, **free)
     if STATE in getattr(config, "critic_only", ()):
         envs.set_attr("reports_state", True)
 
@@ -59,6 +71,8 @@ def build(agents: Agents, config: Any, seed: int, one: Callable[[Spec, int], Lea
         name: one(agents.spec(*members, state=state), seeding.derive(seed, f"policy {name}"))
         for name, members in groups.items()
     }
+    for name, members in groups.items():
+        learners[name].policy.agents = tuple(members)
     names = {agent: name for name, members in groups.items() for agent in members}
     return AgentLearners(learners, names) if len(learners) > 1 else learners.popitem()[1]
 

@@ -123,7 +123,7 @@ def test_evaluation_shares_the_seats_and_counts_wins_by_each(make):
     def always_one(obs):
         return np.zeros(len(obs), int)
 
-    envs = make(Nim, 3, workers=0, info_keys=["action_mask"])
+    envs = make(Nim, 3, workers=0)
     result = rlcore.evaluate(always_one, envs, 10, opponent=lambda left, mask: 0)
     assert (result.mean, result.info["_wins as a"].sum()) == (0, 5)
     assert result.info_means.items() >= {"wins as a": 1, "losses as b": 1, "draws": 0}.items()
@@ -152,3 +152,12 @@ def test_the_checker_plays_legal_moves_and_finds_no_fault(env):
     report = check(env, {}, steps=300, seconds=20, step_timeout=30)
     assert (report.problems, report.episodes > 20) == ({}, True)
     assert not any("never earned" in note for note in report.notes)
+
+
+def test_a_parallel_env_that_returns_the_wrong_things_is_told_so(make):
+    class Old(Shifts):
+        def step(self, actions):
+            return super().step(actions)[:4]
+
+    with pytest.raises(rlcore.EnvError, match="expected a dict by agent for each of obs, rewards"):
+        collected(make(Old, workers=0), steps=1)

@@ -74,11 +74,13 @@ def test_self_play_is_chosen_by_the_rewards_and_can_be_set():
 def test_the_critic_reads_the_state_and_the_saved_policy_plays_without_it(tmp_path):
     options = PPO | {"steps": 1, "eval_every": 0, "run_dir": tmp_path, "workers": 2}
     run = rlcore.train("ppo", simple_spread_v4.parallel_env, **options)
-    assert run.config.critic_only == ("global_state",)
+    assert (run.config.critic_only, run.config.gamma) == (("global_state",), 1 - 1 / 25)
     assert run.learner.privileged_inputs.normalizers[0].variance.sum() > 0
     env, policy = simple_spread_v4.parallel_env(), rlcore.load(tmp_path)
     obs, _ = env.reset(seed=0)
-    env.step({agent: policy(obs[agent]) for agent in env.agents})
+    actions = {agent: policy(obs[agent]) for agent in env.agents}
+    assert actions == policy(obs) == {agent: policy[agent](obs[agent]) for agent in obs}
+    env.step(actions)
     assert (
         rlcore.train("ppo", Cues, **PPO | {"steps": 1}, critic_only=()).learner.privileged_inputs
         is None

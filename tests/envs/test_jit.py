@@ -230,6 +230,14 @@ def misspelt(state):
     return state["shwon"]
 
 
+def clips_a_number(state, rng):
+    state["shown"] = np.clip(rng.below(3), 0, 1)
+
+
+def rebinds(state, obs):
+    obs = np.ones(1)  # noqa: F841
+
+
 def write_table(state, rng, params):
     params.table[0] = 1
 
@@ -239,7 +247,9 @@ def write_table(state, rng, params):
     [
         ({"reset": lambda s, rng: misspelt(s)}, rf"test_jit.py:{line_of('shwon')}:(?s:.*)shwon"),
         ({"reset": write_table}, rf"reset does not compile, at .*:{line_of('table[0] = 1')}"),
-        ({"reset": lambda s, rng: rng.integers(3)}, r"(?s)does not compile.*integers"),
+        ({"reset": lambda s, rng: rng.integers(3)}, r"(?s)integers.*rng has uniform"),
+        ({"reset": clips_a_number}, rf"at .*test_jit.py:{line_of('np.clip(rng')}"),
+        ({"observe": rebinds}, "assigns to obs itself"),
         ({"observe": lambda s, obs: s["cells"]}, "observe returns a value"),
         ({"step": lambda s, a, rng: (True, 1.0)}, "expected a reward and a bool"),
         ({"step": lambda s, a, rng: (np.random.rand(), False)}, "draw from rng"),
@@ -253,6 +263,14 @@ def write_table(state, rng, params):
 def test_a_class_that_cannot_be_compiled_says_where_and_why(members, message):
     with pytest.raises((rlcore.Error, TypeError, ValueError), match=message):
         rlcore.make(jit(variant(**members)))
+
+
+def test_uncompiled_a_swapped_result_is_refused_too_and_a_decorated_class_has_subclasses(make):
+    class Swapped(Boat):
+        step = staticmethod(lambda state, action, rng: (True, 0.5))
+
+    with pytest.raises(rlcore.EnvError, match="expected a reward and a bool"):
+        rlcore.Collector(None, make(jit(Swapped, compile=False))).collect(steps=1)
 
 
 def test_a_build_is_kept_until_anything_that_it_reads_changes(tmp_path, start_script):

@@ -87,9 +87,12 @@ def test_random_maps_and_unknown_info_get_the_python_env(make):
 
 def test_a_snapshot_carries_on_exactly_but_not_onto_another_map(make):
     before, after = (
-        rlcore.Collector(None, make("Taxi-v4", 9, seed=seed, env_kwargs=FICKLE)) for seed in (0, 1)
+        rlcore.Collector(
+            None, make("Taxi-v4", 9, seed=seed, env_kwargs=FICKLE, info_keys=["action_mask"])
+        )
+        for seed in (0, 1)
     )
     before.collect(steps=9000)
     assert after.load_state_dict(state := before.state_dict())
-    np.testing.assert_equal(before.rollout(900).obs, after.rollout(900).obs)
+    np.testing.assert_equal(vars(before.rollout(900)), vars(after.rollout(900)))
     assert not make("FrozenLake-v1", 9).backend.restore(state["envs"])

@@ -1,7 +1,9 @@
 """Reads and checks the class that describes a jit env."""
 
 import collections
+import dis
 import inspect
+import itertools
 import keyword
 import math
 import numbers
@@ -106,6 +108,15 @@ class Definition:
             raise TypeError(
                 f"{self.name}.{name} must be a staticmethod of ({', '.join(expected)}), "
                 "and then of params if it wants them"
+            )
+        steps = list(dis.get_instructions(function))
+        if name in ("observe", "inform") and any(
+            step.opname == "STORE_FAST" and step.argval == given[1] and before.opname != "BINARY_OP"
+            for before, step in itertools.pairwise(steps)
+        ):
+            raise TypeError(
+                f"{self.name}.{name} assigns to {given[1]} itself, which changes nothing; "
+                f"fill it, as in {given[1]}[:] = ..."
             )
         return len(given) > len(expected)
 

@@ -38,6 +38,10 @@ class JitEnv:
             raise AttributeError(name)
         return getattr(self.__wrapped__, name)
 
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        """So that a decorated class can have subclasses."""
+        return (self.__wrapped__,)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "definition"}
 

@@ -138,9 +138,13 @@ def _check(definition: Definition, name: str, function: Any) -> None:
         function.compile(tuple(arguments))
     except Exception as error:
         message = _STYLES.sub("", str(error)).strip()
-        # The first place that Numba names is the innermost.
-        if found := re.search(r'File "(.+)", line (\d+)', message):
-            place = f"{found[1]}:{found[2]}"
+        # The first place that Numba names is the innermost, but may be in its own source.
+        places = re.findall(r'File "(.+)", line (\d+)', message)
+        place = next(
+            (":".join(each) for each in places if "numba" not in Path(each[0]).parts), place
+        )
+        if "of type rng" in message:
+            message += "\nrng has uniform(low, high), below(count) and normal(mean, deviation)"
         raise Error(f"{definition.name}.{name} does not compile, at {place}:\n{message}") from None
     result = function.nopython_signatures[-1].return_type
     if name != "step" and result != numba.none:

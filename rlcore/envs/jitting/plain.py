@@ -74,7 +74,16 @@ class PlainEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Nest) -> tuple[Nest, Any, bool, bool, dict[str, Any]]:
         record = zeros(self._definition.action)
         _fill(record, VALUE, action)
-        reward, terminated = self._call("step", record[VALUE], Rng(self.np_random))
+        outcome = self._call("step", record[VALUE], Rng(self.np_random))
+        if not (
+            isinstance(outcome, tuple)
+            and len(outcome) == 2
+            and np.asarray(outcome[1]).dtype.kind in "biu"
+        ):
+            raise TypeError(
+                f"{self._definition.name}.step returns {outcome!r}, expected a reward and a bool"
+            )
+        reward, terminated = outcome
         return self._observe(), reward, bool(terminated), False, self._inform()
 
     def render(self) -> Any:
