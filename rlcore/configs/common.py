@@ -67,7 +67,7 @@ class Config:
     eval_every: Count | None = None
     """Steps between evaluations, or 0 for none. By default they take a small share of a run."""
     eval_episodes: Size | None = None
-    """Episodes in each evaluation. By default 20, or fewer if they are long."""
+    """Episodes in each evaluation. By default 20, or 400 with many agents, or fewer if long."""
     eval_max_length: Size | None = None
     """Steps after which evaluation cuts an episode. By default, well past the longest known."""
     capture: bool = False

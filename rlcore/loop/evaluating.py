@@ -21,6 +21,8 @@ _log = logging.getLogger("rlcore")
 
 _SHORTEST_GAP, _LONGEST_GAP, _GAP_DIVISOR = 2000, 50_000, 5
 _EPISODES, _SCORE_EPISODES = 20, 100
+# The outcome of one game says little, and a lucky score would keep a weak policy as the best.
+_GAMES = 400
 # Work is counted in env steps, with this many for an update and for a dataset's row.
 _WORK_PER_UPDATE, _WORK_PER_ROW = 2, 1 / 16
 # Of the work so far, where that is more than the budget's own figure.
@@ -48,7 +50,7 @@ class Evaluate(KeepsBest):
     Args:
         every: By default the gap is a fifth of the steps so far, from 2,000 to 50,000, and longer
             where evaluation would otherwise be over its budget.
-        episodes: None takes as many as the budget allows, up to 20.
+        episodes: None takes as many as the budget allows, up to 20, or 400 of a PettingZoo env.
         max_length: Where to cut an episode. By default it follows from the time limit and training.
         stop_at: The score at which the run ends. Evaluation then has a larger share, and makes sure
             of that score on all 20 episodes.
@@ -135,7 +137,7 @@ class Evaluate(KeepsBest):
         result = self._play(
             ctx,
             f"evaluation at {ctx.steps}",
-            self._episodes or _EPISODES,
+            self._episodes or (_GAMES if self._envs.pool.agents else _EPISODES),
             math.inf if self._episodes else budget,
         )
         ctx.evaluation_steps += result.steps
