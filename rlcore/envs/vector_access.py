@@ -69,7 +69,7 @@ def seed_all_spaces(env: Vector, seeds: list[int | None]) -> None:
 
 
 def _apply_async(
-    env: AsyncVectorEnv[Any, Any], ids: list[int], function: Callable[..., Any], *args: Any
+    env: "AsyncVectorEnv[Any, Any]", ids: list[int], function: Callable[..., Any], *args: Any
 ) -> list[Any]:
     """An AsyncVectorEnv calls all of its envs at once, and an exception in one ends its process."""
     name, count = args[0], env.num_envs

@@ -16,7 +16,8 @@ from rlcore.envs.native.description import NativeEnv
 from rlcore.envs.twins import mujoco_tasks
 from rlcore.envs.twins.originals import NoTwinError, TwinOfOriginals, require_checked
 
-CHECKED_MUJOCO = ("4.2",)
+# Before 3.10 an error cannot be caught in the same way.
+CHECKED_MUJOCO = (*(f"3.{minor}" for minor in range(10, 18)), "4.0", "4.1", "4.2")
 _STEP_NANOSECONDS = 30_000
 # What says nothing of the simulation, beside the settings.
 _READABLE = {

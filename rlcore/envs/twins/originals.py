@@ -16,7 +16,7 @@ from rlcore.envs.factory import EnvFactory, common_spec
 from rlcore.envs.native.backend import LONGEST_TIME_LIMIT, NativeBackend
 from rlcore.envs.native.description import NativeEnv
 
-CHECKED_GYMNASIUM = ("1.4",)
+CHECKED_GYMNASIUM = ("1.3", "1.4")
 
 
 class NoTwinError(ValueError):
