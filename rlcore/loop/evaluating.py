@@ -23,6 +23,8 @@ _SHORTEST_GAP, _LONGEST_GAP, _GAP_DIVISOR = 2000, 50_000, 5
 _EPISODES, _SCORE_EPISODES = 20, 100
 # The outcome of one game says little, and a lucky score would keep a weak policy as the best.
 _GAMES = 400
+# Of an evaluation. Self-play goes on improving after a fixed opponent can no longer show it.
+_STANDARD_ERRORS_FOR_A_TIE = 3
 # Work is counted in env steps, with this many for an update and for a dataset's row.
 _WORK_PER_UPDATE, _WORK_PER_ROW = 2, 1 / 16
 # Of the work so far, where that is more than the budget's own figure.
@@ -89,7 +91,7 @@ class Evaluate(KeepsBest):
         self._share = self._budget.per_work * (1 if stop_at is None else _MORE_FOR_STOPPING)
         self._stop_at = math.inf if stop_at is None else stop_at
         self._state |= {"cost": 0, "pending": at_start}
-        self._cut_at, self._has_warned = 0, False
+        self._cut_at, self._has_warned, self._tie = 0, False, 0.0
 
     def final_score(self, ctx: Context, log: Log) -> Evaluation:
         """The policy's result on up to 100 episodes that no evaluation has seen."""
@@ -121,6 +123,8 @@ class Evaluate(KeepsBest):
             result = self._play(ctx, f"confirmation at {ctx.steps}", _EPISODES, math.inf)
             ctx.evaluation_steps += result.steps
         ctx.evaluation = ctx.last_evaluation = result
+        if getattr(self._policy, "settings", {}).get("self_play"):
+            self._tie = _STANDARD_ERRORS_FOR_A_TIE * result.standard_error
         ctx.scores["evaluation"], self._state["cost"] = result.mean, result.steps
         ctx.scores |= {f"evaluation/{key}": mean for key, mean in result.info_means.items()}
         return result.mean
@@ -129,7 +133,7 @@ class Evaluate(KeepsBest):
         return self._evaluate(ctx).mean
 
     def _beats(self, score: float | None, other: float | None) -> bool:
-        return other is None or (score is not None and score >= other)
+        return other is None or (score is not None and score + self._tie >= other)
 
     def _evaluate(self, ctx: Context) -> Evaluation:
         budget = max(self._budget.per_evaluation, _work(ctx) * _SHARE_OF_AN_EVALUATION)

@@ -146,3 +146,17 @@ def test_the_commands_take_a_game(tmp_path):
     said = rlcore_says("eval", run, "--env", env, "--opponent", run, "--video", film, "--json")
     assert json.loads(said.splitlines()[0])["info"].keys() >= {"wins", "draws as a"}
     assert film.stat().st_size
+
+
+def test_under_self_play_a_later_policy_is_kept_unless_it_is_clearly_worse():
+    def spoil(ctx):
+        if ctx.steps >= spoiled_from:
+            for parameter in ctx.learner.policy.network.head.layers[-1].parameters():
+                parameter.data.neg_()
+            ctx.finish()
+
+    for spoiled_from, keeps_last in ((10**9, True), (11_000, False)):
+        options = {"steps": 12_000, "eval_every": 2000, "callbacks": spoil}
+        run = rlcore.train("ppo", Nim, **PPO | options)
+        same = map(torch.equal, run.policy.parameters(), run.last_policy.parameters())
+        assert all(same) == keeps_last
