@@ -148,15 +148,13 @@ def test_the_commands_take_a_game(tmp_path):
     assert film.stat().st_size
 
 
-def test_under_self_play_a_later_policy_is_kept_unless_it_is_clearly_worse():
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_under_self_play_a_later_policy_is_kept_unless_it_is_clearly_worse(spoiled):
     def spoil(ctx):
-        if ctx.steps >= spoiled_from:
+        if spoiled and ctx.steps >= 7000:
             for parameter in ctx.learner.policy.network.head.layers[-1].parameters():
                 parameter.data.neg_()
             ctx.finish()
 
-    for spoiled_from, keeps_last in ((10**9, True), (11_000, False)):
-        options = {"steps": 12_000, "eval_every": 2000, "callbacks": spoil}
-        run = rlcore.train("ppo", Nim, **PPO | options)
-        same = map(torch.equal, run.policy.parameters(), run.last_policy.parameters())
-        assert all(same) == keeps_last
+    run = rlcore.train("ppo", Nim, **PPO, eval_every=3000, callbacks=spoil)
+    assert all(map(torch.equal, run.policy.parameters(), run.last_policy.parameters())) != spoiled

@@ -126,12 +126,13 @@ class Cues(Toy, ParallelEnv):
 
     metadata = {"name": "cues"}
     possible_agents, seen = [0, 1], spaces.Discrete(3)
+    MORE_CHOICES = spaces.Discrete(3)
 
     def __init__(self, differ=False, blind=True):
         self.differ, self.blind = differ, blind
 
     def action_space(self, agent):
-        return spaces.Discrete(3 if self.differ and agent else 2)
+        return self.MORE_CHOICES if self.differ and agent else self.choices
 
     def reset(self, seed=None, options=None):
         self.rng = (
