@@ -123,8 +123,9 @@ void NativePool::reset(Ids ids, std::span<const double> options) {
 void NativePool::set_parameter(Ids ids, size_t index, std::span<const double> values) {
   for (size_t k = 0; k < ids.size(); ++k) parameters_[index * stride_ + ids[k]] = values[k];
   same_parameters_ = true;
-  for (size_t p = 0; p < env_.parameters.size(); ++p) {
-    for (int64_t env : all()) same_parameters_ &= parameter(env, p) == parameter(0, p);
+  for (size_t p = 0; p < env_.parameters.size() && same_parameters_; ++p) {
+    same_parameters_ = std::ranges::all_of(
+        all(), [&](int64_t env) { return parameter(env, p) == parameter(0, p); });
   }
 }
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import types
 from pathlib import Path
+from random import gauss
 
 import cloudpickle
 import gymnasium
@@ -253,6 +254,7 @@ def write_table(state, rng, params):
         ({"observe": lambda s, obs: s["cells"]}, "observe returns a value"),
         ({"step": lambda s, a, rng: (True, 1.0)}, "expected a reward and a bool"),
         ({"step": lambda s, a, rng: (np.random.rand(), False)}, "draw from rng"),
+        ({"step": lambda s, a, rng: (gauss(0, 1), False)}, "draw from rng"),
         ({"step": lambda s, a, rng: (s["cells"].flat[a], False)}, "flat"),
         ({"step": lambda self, s, a, rng: 0}, r"must be a staticmethod of \(state, action, rng\)"),
         ({"state": np.dtype([("name", "O")])}, "only numbers and bools"),

@@ -76,7 +76,7 @@ class Translator:
     def _value(self, value: Any, attributes: list[str], reader: Any, depth: int = 0) -> Any:
         """What compiled code reads in the value's place. It mentions only these `attributes`."""
         value = value.py_func if isinstance(value, numba.core.dispatcher.Dispatcher) else value
-        if value is random or value is np.random or (value is np and "random" in attributes):
+        if _is_global_randomness(value, attributes):
             raise TypeError(
                 f"{reader.__qualname__} uses a global source of random numbers, which no seed or "
                 "checkpoint would cover; draw from rng.uniform, rng.below or rng.normal"
@@ -102,6 +102,12 @@ class Translator:
             return module
         self.note(_described(value))
         return value
+
+
+def _is_global_randomness(value: Any, attributes: list[str]) -> bool:
+    if isinstance(value, types.ModuleType):
+        return value in (random, np.random) or (value is np and "random" in attributes)
+    return isinstance(getattr(value, "__self__", None), random.Random | np.random.RandomState)
 
 
 def _is_own(value: Any) -> bool:

@@ -58,7 +58,8 @@ class TwinOfOriginals(NativeBackend):
             self._closing = closing
             built = {key: self._build(factories[ids[0]], ids[0]) for key, ids in groups.items()}
             self._originals = [built[keys[id(factory)]] for factory in factories]
-            common_spec([(env.observation_space, env.action_space) for env in self._originals])
+            if len(built) > 1:
+                common_spec([(env.observation_space, env.action_space) for env in self._originals])
             kind = self._describe([env.unwrapped for env in built.values()])
             if lacking := info.keys() - set(kind.info_record.names or ()):
                 raise NoTwinError(f"info_keys has {min(lacking)!r}, which needs the Python env")
