@@ -60,10 +60,10 @@ ROWS = [
         "simple_spread, continuous",
         -19.8,
         3,
-        together(SPREAD, 500_000, continuous_actions=True),
+        together(SPREAD, 250_000, continuous_actions=True),
     ),
-    ("MAPPO", "simple_spread, discrete", -22.0, 3, together(SPREAD, 300_000)),
-    ("MAPPO", "simple_speaker_listener", -15.0, 3, together("simple_speaker_listener_v4", 10**6)),
+    ("MAPPO", "simple_spread, discrete", -22.0, 3, together(SPREAD, 200_000)),
+    ("MAPPO", "simple_speaker_listener", -15.0, 3, together("simple_speaker_listener_v4", 300_000)),
     (
         "PPO, self-play",
         "Tic-tac-toe, losses of 400 in the worse seat",

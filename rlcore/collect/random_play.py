@@ -15,8 +15,9 @@ _EPISODES, _MOST_STEPS = 32, 1000
 class RandomPlay:
     sums_to_zero: bool
     """The agents' returns cancel in every episode, and are not all zero."""
-    moves_allowed: float | None
-    """How many moves an agent has, if every episode runs until it is truncated."""
+    always_truncated: bool
+    most_moves: float
+    """An agent's share of the longest episode, or 0 if none ended."""
 
 
 def play_at_random(envs: Pool, seed: int) -> RandomPlay:
@@ -34,7 +35,6 @@ def play_at_random(envs: Pool, seed: int) -> RandomPlay:
             break
     returns = np.array([each[0] for each in episodes]) if episodes else running
     cancel = returns.any() and (abs(returns.sum(1)) <= ROUNDING * abs(returns).sum(1)).all()
-    if not (episodes and all(truncated for *_, truncated in episodes)):
-        return RandomPlay(bool(cancel), None)
-    longest = max(length for _, length, _ in episodes)
-    return RandomPlay(bool(cancel), float(longest) / (count if envs.agents.by_turns else 1))
+    longest = max((length for _, length, _ in episodes), default=0)
+    moves = float(longest) / (count if envs.agents.by_turns else 1)
+    return RandomPlay(bool(cancel), all(truncated for *_, truncated in episodes), moves)

@@ -12,7 +12,8 @@ from rlcore.checkpoints import policies
 from rlcore.collect.agent_collector import AgentCollector
 from rlcore.collect.random_play import play_at_random
 from rlcore.compute import ranks
-from rlcore.configs import RolloutConfig
+from rlcore.configs import PPOConfig, RolloutConfig
+from rlcore.data.actions import continuous_size
 from rlcore.data.agents import STATE, Agents
 from rlcore.data.spec import Spec
 from rlcore.envs import Pool
@@ -25,8 +26,10 @@ from rlcore.training.run_config import RunConfig
 
 # Of the episodes. In the others the policy has every seat.
 _AGAINST_EARLIER = 0.5
-# Players who are sure of their moves reach few positions, and stay ignorant of all the others.
-_SELF_PLAY_ENTROPY = 0.05
+# A game has many positions to tell apart, and each outcome says little of any one move.
+_PPO_IN_GAMES = {"hidden": (128, 128), "horizon": 256, "epochs": 4, "lr": 2e-3}
+# Players who are sure of their choices reach few positions, and stay ignorant of all the others.
+_ENTROPY_IN_GAMES = 0.15
 _LEAST_GAMMA = 0.9
 
 
@@ -48,11 +51,13 @@ def settle(chosen: RunConfig, envs: Pool | None, refused: dict[str, Any]) -> Non
         seen = play_at_random(envs, chosen.own_seed)
         if config.self_play is None:
             config = dataclasses.replace(config, self_play=seen.sums_to_zero)
-        if seen.moves_allowed:
+        if seen.most_moves and (seen.always_truncated or config.self_play):
             # A longer horizon is mostly the critic's guess at steps that nobody ever takes.
-            suited["gamma"] = min(max(1 - 1 / seen.moves_allowed, _LEAST_GAMMA), config.gamma)
-    if config.self_play:
-        suited["entropy_weight"] = _SELF_PLAY_ENTROPY
+            suited["gamma"] = min(max(1 - 1 / seen.most_moves, _LEAST_GAMMA), config.gamma)
+    if config.self_play and isinstance(config, PPOConfig):
+        suited |= _PPO_IN_GAMES
+        if not continuous_size(envs.spec.action_space):
+            suited["entropy_weight"] = _ENTROPY_IN_GAMES
     if envs.agents.state_space is not None and isinstance(config, RolloutConfig):
         suited["critic_only"] = (STATE,)
     free = {k: v for k, v in suited.items() if hasattr(config, k) and chosen.is_free(k)}

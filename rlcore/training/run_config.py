@@ -87,7 +87,7 @@ class RunConfig:
         self.options: dict[str, Any] = defaults | options | {"ranks": ranks.count()}
         if saved:
             self._require_same_run(saved, offline)
-        inherited = start.settings(kind, tuned | settings) if start else {}
+        self._inherited = inherited = start.settings(kind, tuned | settings) if start else {}
         self.config: Config = (
             self._resumed(saved) if saved else kind.Config(**tuned | inherited | settings)
         )
@@ -111,7 +111,7 @@ class RunConfig:
 
     def is_free(self, name: str) -> bool:
         """Whether a setting is the run's to choose."""
-        return not self._saved and name not in self._given
+        return not self._saved and name not in self._given and name not in self._inherited
 
     def adopt_num_envs(self, count: int) -> None:
         """Take the size of a pool, a list or a vector env, which has one of its own."""

@@ -14,7 +14,7 @@ from tests.agents.toys import Cues, Nim, Pennies, Shifts
 
 ROOT = Path(__file__).parents[2]
 SMALL = {"seed": 0, "quiet": True, "workers": 0, "hidden": (32,), "lr": 3e-3}
-PPO = SMALL | {"horizon": 16, "epochs": 4, "steps": 8000}
+PPO = SMALL | {"horizon": 16, "epochs": 4, "steps": 8000, "entropy_weight": 0.02}
 DQN = SMALL | {
     "steps": 5000,
     "warm_up": 200,

@@ -228,7 +228,7 @@ TEST(threads_that_run_their_own_envs_share_nothing) {
              instruction("argmax", {kTile, 3}, {at(action, {1, 0}, 0, kTile, Type::kI64), seen}))},
         {}};
     const Program program({{{region}, size_t{1} << 30}}, memory.bytes);
-    Noise noise{0, {}};
+    Noise noise{0, {}, {}};
     ProgramPolicy::Wiring wiring;
     wiring.slots = memory.slots, wiring.seen = {{obs, 0}};
     wiring.action = {{memory.slots[action], sizeof(int64_t)}};
