@@ -46,8 +46,8 @@ void bind_env_types(py::module_& module) {
   py::class_<Field>(module, "EnvField")
       .def_readonly("name", &Field::name)
       .def_readonly("offset", &Field::offset)
-      .def_property_readonly("dtype",
-                             [](const Field& field) { return field.kind + std::to_string(field.bytes); })
+      .def_property_readonly(
+          "dtype", [](const Field& field) { return field.kind + std::to_string(field.bytes); })
       .def_property_readonly("shape", listed<&Field::shape, Field>)
       .def_readonly("low", &Field::low)
       .def_readonly("high", &Field::high)
@@ -95,7 +95,8 @@ void bind_env_types(py::module_& module) {
   normal_source = numpys_normal;
   module.attr("rng_functions") =
       py::dict("uniform"_a = address(uniform), "normal"_a = address(numpys_normal));
-  module.attr("tabular_functions") = py::make_tuple(address(tabular::step), address(tabular::reset));
+  module.attr("tabular_functions") =
+      py::make_tuple(address(tabular::step), address(tabular::reset));
 }
 
 }  // namespace rlcore

@@ -74,17 +74,17 @@ void bind_mujoco(py::module_& module) {
   });
   // The addresses of each mjData and of its qpos. `owner` has those, and the model.
   py::class_<Workspaces, std::shared_ptr<Workspaces>>(module, "MujocoWorkspaces")
-      .def(py::init([](const std::vector<std::pair<uintptr_t, uintptr_t>>& addresses,
-                       py::object owner) {
-        std::shared_ptr<Workspaces> made(
-            new Workspaces{std::vector<Workspaces::Slot>(addresses.size())},
-            [owner](Workspaces* unused) { delete unused; });
-        for (size_t k = 0; k < addresses.size(); ++k) {
-          made->slots[k].data = reinterpret_cast<void*>(addresses[k].first);
-          made->slots[k].numbers = reinterpret_cast<double*>(addresses[k].second);
-        }
-        return made;
-      }));
+      .def(py::init(
+          [](const std::vector<std::pair<uintptr_t, uintptr_t>>& addresses, py::object owner) {
+            std::shared_ptr<Workspaces> made(
+                new Workspaces{std::vector<Workspaces::Slot>(addresses.size())},
+                [owner](Workspaces* unused) { delete unused; });
+            for (size_t k = 0; k < addresses.size(); ++k) {
+              made->slots[k].data = reinterpret_cast<void*>(addresses[k].first);
+              made->slots[k].numbers = reinterpret_cast<double*>(addresses[k].second);
+            }
+            return made;
+          }));
   py::class_<Task>(module, "MujocoTask").def(py::init(&make_task));
 }
 

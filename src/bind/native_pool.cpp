@@ -110,7 +110,8 @@ void set_table(NativePool& pool, py::handle chosen, size_t index, py::object tab
     view.data = table.cast<const mujoco::Task*>();
   } else if (PyArray_Check(table.ptr()) && PyArray_ISCARRAY_RO(as_array(table))) {
     view.data = data_of(table);
-    std::copy_n(PyArray_DIMS(as_array(table)), within(PyArray_NDIM(as_array(table)), 5), view.shape);
+    std::copy_n(PyArray_DIMS(as_array(table)), within(PyArray_NDIM(as_array(table)), 5),
+                view.shape);
   } else {
     throw py::type_error("a table must be a contiguous array");
   }
@@ -171,12 +172,13 @@ void bind_native_pool(py::module_& module) {
              return pool.parameter(within(env, pool.shape().envs),
                                    within(index, pool.env().parameters.size()));
            })
-      .def("set_parameter",
-           [](NativePool& pool, py::handle chosen, size_t index, const std::vector<double>& values) {
-             const auto ids = parse_ids(chosen, pool.shape().envs);
-             require_size(values.size(), ids.size());
-             pool.set_parameter(ids, within(index, pool.env().parameters.size()), values);
-           })
+      .def(
+          "set_parameter",
+          [](NativePool& pool, py::handle chosen, size_t index, const std::vector<double>& values) {
+            const auto ids = parse_ids(chosen, pool.shape().envs);
+            require_size(values.size(), ids.size());
+            pool.set_parameter(ids, within(index, pool.env().parameters.size()), values);
+          })
       .def("set_table", set_table)
       .def("draw",
            [](NativePool& pool, size_t env) {

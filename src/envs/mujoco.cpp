@@ -24,7 +24,9 @@ struct Simulation {
   const Slice& slice;
   size_t index;
 
-  double* object() const { return static_cast<double*>(slice.objects) + index * task.object_doubles; }
+  double* object() const {
+    return static_cast<double*>(slice.objects) + index * task.object_doubles;
+  }
 
   double read(const Reading& reading, size_t k) const {
     double value = numbers[reading.span.at + k];
@@ -61,7 +63,8 @@ struct Simulation {
         const double distance = read(cost.reading, k) - cost.centre;
         squares += distance * distance;
       }
-      total += clip(cost.weight * (cost.root ? std::sqrt(squares) : squares), cost.least, cost.most);
+      total +=
+          clip(cost.weight * (cost.root ? std::sqrt(squares) : squares), cost.least, cost.most);
     }
     return total;
   }
@@ -98,7 +101,8 @@ struct Simulation {
     double *position = numbers + task.position.at, *velocity = numbers + task.velocity.at;
     for (size_t k = 0; k < task.position.count; ++k) {
       position[k] = task.first_position[k];
-      if (task.draws_position) position[k] += rng.uniform(-task.position_noise, task.position_noise);
+      if (task.draws_position)
+        position[k] += rng.uniform(-task.position_noise, task.position_noise);
     }
     for (const Goal& goal : task.goal) {
       double x, y, norm;
@@ -113,7 +117,8 @@ struct Simulation {
     const double scale = task.velocity_noise;
     for (size_t k = 0; k < task.velocity.count; ++k) {
       const double noise = task.normal_velocity ? scale * rng.normal() : rng.uniform(-scale, scale);
-      velocity[k] = k + task.still_joints < task.velocity.count ? task.first_velocity[k] + noise : 0;
+      velocity[k] =
+          k + task.still_joints < task.velocity.count ? task.first_velocity[k] + noise : 0;
     }
     Library::forward(task.model, data);
     observe_and_save();
@@ -136,11 +141,12 @@ bool simulate(const Slice& slice, size_t index, const char* doing) {
   const auto& task = *static_cast<const Task*>(slice.tables[index].data);
   Workspaces::Slot& slot = take(*task.workspaces);
   Simulation simulation{task, slot.data, slot.numbers, slice, index};
-  const char* error = Library::guarded(
-      [](void* self) { (static_cast<Simulation*>(self)->*kWork)(); }, &simulation);
+  const char* error =
+      Library::guarded([](void* self) { (static_cast<Simulation*>(self)->*kWork)(); }, &simulation);
   if (error) {
     slice.fault->env = static_cast<int64_t>(index);
-    std::snprintf(slice.fault->message, sizeof(Fault::message), "%s failed in MuJoCo: %.900s", doing, error);
+    std::snprintf(slice.fault->message, sizeof(Fault::message), "%s failed in MuJoCo: %.900s",
+                  doing, error);
     // The error left MuJoCo's stack as it was.
     Library::guarded(
         [](void* self) {

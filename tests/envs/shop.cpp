@@ -13,9 +13,9 @@ struct Shop {
     int64_t day, last[2];
     uint8_t shelf[2][3];
   };
-  static constexpr rlcore::Field kObs[] = {
-      RLCORE_FIELD(Obs, open), RLCORE_FIELD(Obs, price, 0, 9), RLCORE_DISCRETE(Obs, day, 5),
-      RLCORE_DISCRETE(Obs, last, 3), RLCORE_FIELD(Obs, shelf)};
+  static constexpr rlcore::Field kObs[] = {RLCORE_FIELD(Obs, open), RLCORE_FIELD(Obs, price, 0, 9),
+                                           RLCORE_DISCRETE(Obs, day, 5),
+                                           RLCORE_DISCRETE(Obs, last, 3), RLCORE_FIELD(Obs, shelf)};
 
   struct Info {
     bool action_mask[5];

@@ -18,7 +18,8 @@ class EnvTable {
     const size_t* shape = view_.shape;
     if (i >= shape[0] || j >= shape[1] || k >= shape[2] || l >= shape[3])
       throw std::out_of_range("a table was given an index past its size");
-    return static_cast<const double*>(view_.data)[((i * shape[1] + j) * shape[2] + k) * shape[3] + l];
+    return static_cast<const double*>(
+        view_.data)[((i * shape[1] + j) * shape[2] + k) * shape[3] + l];
   }
 
  private:

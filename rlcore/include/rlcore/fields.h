@@ -27,7 +27,7 @@ constexpr Field box_field(const char* name, size_t offset,
   using Element = std::remove_all_extents_t<Member>;
   static_assert(std::is_arithmetic_v<Element> && sizeof(Element) <= 8,
                 "a field must be a number, a bool or an array of those");
-  const char kind = std::is_same_v<Element, bool>     ? 'b'
+  const char kind = std::is_same_v<Element, bool>       ? 'b'
                     : std::is_floating_point_v<Element> ? 'f'
                     : std::is_signed_v<Element>         ? 'i'
                                                         : 'u';
@@ -46,8 +46,9 @@ constexpr Field discrete_field(const char* name, size_t offset) {
 }  // namespace rlcore
 
 // A Box, with a low and a high bound if you give them. An array of bool is a MultiBinary.
-#define RLCORE_FIELD(Record, member, ...) \
-  ::rlcore::box_field<decltype(Record::member)>(#member, offsetof(Record, member) __VA_OPT__(, ) __VA_ARGS__)
+#define RLCORE_FIELD(Record, member, ...)        \
+  ::rlcore::box_field<decltype(Record::member)>( \
+      #member, offsetof(Record, member) __VA_OPT__(, ) __VA_ARGS__)
 
 // A Discrete of `count` values or, for an array, a MultiDiscrete.
 #define RLCORE_DISCRETE(Record, member, count) \
