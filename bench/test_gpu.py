@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rlcore
-from bench.workloads import LARGE, Noise
+from bench.workloads import LARGE, TANH, Noise
 from rlcore import tasks
 from rlcore.loop.sampling import Sampler
 
@@ -65,7 +65,7 @@ def test_ppo(width, options, note):
         eval_every=0,
         callbacks=[mark],
         hidden=(width, width),
-        **settings,
+        **settings | TANH,
         **options,
     )
     (first, start), (last, end) = marks[4], marks[-1]
