@@ -13,7 +13,6 @@ from rlcore.cli.common import counted, parse, rounded, stdout_kept_clear
 from rlcore.cli.saved_run import EpisodeFlags, named_opponent
 from rlcore.cli.video import film
 from rlcore.collect.evaluation import evaluate_within
-from rlcore.training.many_agents import opponent_of
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -33,6 +32,9 @@ def main(args: list[str]) -> None:
     episodes = checks.integer("--episodes", parsed.episodes)
     if parsed.video and parsed.video.suffix.lower() != ".mp4":
         raise ValueError(f"--video is {parsed.video}, expected the name of an .mp4 file")
+    # It loads torch, which --help should not wait for.
+    from rlcore.training.many_agents import opponent_of
+
     with stdout_kept_clear(), contextlib.ExitStack() as stack:
         policy, envs = parsed.open(stack, episodes)
         longest = parsed.cut_at(envs.pool)

@@ -105,6 +105,7 @@ def test_results_do_not_depend_on_the_workers():
         ).last_policy.state_dict()
         for workers in (0, 2)
     )
+    assert first["_extra_state"].pop("agents") == second["_extra_state"].pop("agents") == ("a", "b")
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
