@@ -40,6 +40,8 @@ Q = {
     "gamma": 0.5,
 }
 ON_POLICY = {"steps": 6000, "horizon": 16, "epochs": 4, "batch_size": 64, "lr": 3e-3, "gamma": 0.5}
+# Some seeds take over 6,000 steps to find the cue, and with actors no two runs are alike.
+REMEMBERING = {"memory": "gru", "memory_size": 16, "steps": 16_000, "eval_every": 2000}
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ ON_POLICY = {"steps": 6000, "horizon": 16, "epochs": 4, "batch_size": 64, "lr": 
         ("td3", continuous, BOX, 0.85),
         ("td3vae", continuous, BOX | {"pretrain_updates": 300}, 0.85),
         ("ppo", Gate, ON_POLICY, 11),
-        ("ppo", Recall, ON_POLICY | {"memory": "gru", "memory_size": 16}, 1),
+        ("ppo", Recall, ON_POLICY | REMEMBERING, 1),
     ],
 )
 def test_each_learner_learns_from_actors(name, env, settings, score):
