@@ -62,6 +62,7 @@ TEST(slow_envs_with_records_and_info_are_shared_out_one_by_one) {
       .accepts = [](size_t, const std::byte*, size_t) { return true; }};
   NativePool pool(env, std::vector<int32_t>(37, 0), 3);
   const Table actions(pool.shape().action, 37);
+  for (int64_t i : pool.all()) pool.seed(i, Pcg64{});
   pool.reset(pool.all(), {});
   pool.finish_reset(pool.all());
   for (int step = 0; step < 50; ++step) pool.step(pool.all(), actions.columns(), pool.outputs());
