@@ -39,8 +39,15 @@ def main(args: list[str]) -> None:
         policy, envs = parsed.open(stack, episodes)
         longest = parsed.cut_at(envs.pool)
         opponent = opponent_of(named_opponent(parsed.opponent), envs.pool)[0]
-        options = {"max_length": longest, "unit": envs.unit, "seed": parsed.seed}
-        result = evaluate_within(policy, envs.pool, episodes, **options, opponent=opponent)  # type: ignore[arg-type]
+        result = evaluate_within(
+            policy,
+            envs.pool,
+            episodes,
+            max_length=longest,
+            unit=envs.unit,
+            seed=parsed.seed,
+            opponent=opponent,
+        )
         if parsed.video:
             film(policy, envs.pool, parsed.video, parsed.seed, longest, opponent)
     if result.cut:

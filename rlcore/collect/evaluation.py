@@ -163,7 +163,7 @@ def _time_limit(envs: Pool) -> int | None:
     return envs.time_limit if (envs.time_limit or math.inf) <= LONGEST_EPISODE else None
 
 
-def against(opponent: Any, policy: Any, envs: Pool) -> dict[str, Any]:
+def against(opponent: Any, policy: Any, envs: Pool | None) -> dict[str, Any]:
     """A collector's keywords for scoring the policy."""
     if getattr(envs, "agents", None) is None:
         if opponent is not None:

@@ -91,10 +91,8 @@ def from_actors(
         gather = Gather(agent, ActorConfig.of(agent, envs, net, actors), None, seed, ray)
         return [_unchanging(envs), *before_acting(agent, shown), gather, loop.Learn(agent)]
 
-    settings, round_steps = (
-        replay_settings(agent, envs, goals),
-        actors * config.horizon * envs.num_envs,
-    )
+    settings = replay_settings(agent, envs, goals)
+    round_steps = actors * config.horizon * envs.num_envs
     settings["fields"][VERSION_FIELD] = Field((), np.int64, -1)
     if config.hold_ratio and ray is None:
         sequences, own_share = settings.get("sequences"), 1 - getattr(config, "demo_ratio", 0)

@@ -10,6 +10,7 @@ from rlcore import loop
 from rlcore.base import fingerprints, seeding
 from rlcore.checkpoints import policies
 from rlcore.collect.agent_collector import AgentCollector
+from rlcore.collect.evaluation import against
 from rlcore.collect.random_play import play_at_random
 from rlcore.compute import ranks
 from rlcore.configs import PPOConfig, RolloutConfig
@@ -68,10 +69,8 @@ def settle(chosen: RunConfig, envs: Pool | None, refused: dict[str, Any]) -> Non
 
 def build(agents: Agents, config: Any, seed: int, one: Callable[[Spec, int], Learner]) -> Any:
     """A learner for each policy: itself if there is only one."""
-    groups, state = (
-        agents.grouped(dict(config.policies)),
-        STATE in getattr(config, "critic_only", ()),
-    )
+    groups = agents.grouped(dict(config.policies))
+    state = STATE in getattr(config, "critic_only", ())
     learners = {
         name: one(agents.spec(*members, state=state), seeding.derive(seed, f"policy {name}"))
         for name, members in groups.items()
@@ -93,10 +92,10 @@ def opponent_of(given: Any, envs: Pool | None) -> tuple[Any, str | None]:
         weights = getattr(opponent, "parameters", None)
         text = fingerprints.digest(list(weights())) if weights else fingerprints.name_of(opponent)
     if opponent is not None:
-        if envs is None or envs.agents is None:
-            raise ValueError("opponent is given, but the env has only one agent")
         # So that one which does not fit is refused before any training.
-        AgentCollector(None, envs, opponent=opponent).close()
+        options = against(opponent, None, envs)
+        assert envs is not None
+        AgentCollector(None, envs, **options).close()
     return opponent, text
 
 
