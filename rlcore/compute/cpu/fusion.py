@@ -62,7 +62,7 @@ def fuse_stores(instructions: list[Instruction]) -> list[Instruction]:
         later = (each for when, each in users[to.buffer] if when > at)
         if readers and (
             to.buffer.memory is None
-            or to.buffer.memory.array is None
+            or not to.buffer.memory.is_fixed
             or any(
                 each.callback or (made.buffer.is_local and not is_elementwise(each.op))
                 for each in readers

@@ -4,7 +4,7 @@ Arithmetic is in float32, float64 or int64. A flag is a 0 or 1 of whichever dtyp
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,13 +22,19 @@ class UnsupportedError(Exception):
 
 @dataclass(eq=False)
 class Memory:
-    """Outside the program: an input or output, or else the `array` of a tensor or a constant."""
+    """Outside the program: an input or output, a constant `array`, or a tensor's `storage`."""
 
     dtype: str
     size: int
     array: NDArray[Any] | None = None
     constant: bool = False
     written: bool = False
+    storage: Hashable = None
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is the same memory at every call, which an input's is not."""
+        return self.constant or self.storage is not None
 
 
 @dataclass(eq=False, slots=True)
@@ -165,8 +171,8 @@ class Node:
     values: list[Value]
     statements: list[Statement]
     reads: list[Value]
-    bind: Callable[[Callable[[Value], NDArray[Any]]], Callable[[], None]] | None = None
-    """Gives the callback, once it can be told each value's flat array."""
+    bind: Callable[[Callable[[Value], NDArray[Any]], list[Any]], Callable[[], None]] | None = None
+    """Gives the callback, once it can be told each value's flat array, and the generators."""
     needed: bool = False
     """The node must run even if nothing reads its values."""
 

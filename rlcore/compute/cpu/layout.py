@@ -2,7 +2,8 @@
 
 import collections
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,37 @@ class _Allocator:
         self._free[dtype, size].append(start)
 
 
+@dataclass(frozen=True)
+class Template:
+    """A program that has no memory of its own yet."""
+
+    phases: list[tuple[int, list[Any]]]
+    """(work, regions), where a region is (rows, tile, shards, instructions, a node's `bind`)."""
+    scratch_bytes: int
+    arena_bytes: int
+    constants: NDArray[np.uint8]
+    storages: list[Hashable]
+    input_bytes: list[int]
+    outputs: list[tuple[np.dtype[Any], tuple[int, ...]]]
+    places: dict[Value, tuple[int, int]]
+    """The slot and the offset of each value that a callback uses."""
+
+    def program(self, arrays: list[NDArray[Any]], generators: list[Any]) -> _core.Program:
+        """A program over an array for each of `storages`."""
+        fixed = [aligned(self.arena_bytes), self.constants, *arrays]
+
+        def array_of(value: Value) -> NDArray[Any]:
+            slot, start = self.places[value]
+            size = value.size * _ITEM_BYTES[value.dtype]
+            return fixed[slot - 1].view(np.uint8)[start : start + size].view(value.dtype)
+
+        phases = [
+            (work, [(*region, bind and bind(array_of, generators)) for *region, bind in regions])
+            for work, regions in self.phases
+        ]
+        return _core.Program(phases, self.scratch_bytes, fixed, self.input_bytes, self.outputs)
+
+
 class Layout:
     """A buffer that lives within one region is in its thread's scratch, and others in an arena."""
 
@@ -68,44 +100,45 @@ class Layout:
             for buffer, (first, last) in lives.items()
             if buffer.memory is None and (first < last or not buffer.is_local)
         }
-        self._arena = aligned(self._place_in_arena(kept))
+        self._arena_bytes = self._place_in_arena(kept)
         for region in (region for phase in phases for region in phase):
             self._place_in_scratch(region)
 
-    def program(
+    def template(
         self,
         inputs: list[Memory],
         outputs: list[tuple[Memory, tuple[int, ...]]],
         home: Callable[[Value], Buffer],
-    ) -> _core.Program:
-        constants, fixed = _Allocator(), [self._arena, self._arena]
+    ) -> Template:
+        constants, storages = _Allocator(), list[Hashable]()
         slots: dict[Memory, tuple[int, int]] = {}
         for memory in (each.memory for each in self._outside if each.memory):
             if memory.constant:
                 slots[memory] = _CONSTANTS, constants.take(memory.dtype, memory.size)
-            elif memory.array is not None:
-                fixed.append(memory.array)
-                slots[memory] = len(fixed), 0
-        fixed[_CONSTANTS - 1] = packed = aligned(constants.size)
+            elif memory.is_fixed:
+                storages.append(memory.storage)
+                slots[memory] = _CONSTANTS + len(storages), 0
+        packed, first = aligned(constants.size), _CONSTANTS + len(storages) + 1
         for memory, (slot, start) in slots.items():
             if slot == _CONSTANTS and memory.array is not None:
                 packed[start : start + memory.array.nbytes] = memory.array.view(np.uint8)
-        for slot, memory in enumerate([*inputs, *(each for each, _ in outputs)], len(fixed) + 1):
+        for slot, memory in enumerate([*inputs, *(each for each, _ in outputs)], first):
             slots[memory] = slot, 0
         self._places |= {each: slots[each.memory] for each in self._outside if each.memory}
-
-        def array_of(value: Value) -> NDArray[Any]:
-            slot, start = self._places[home(value)]
-            size = value.size * _ITEM_BYTES[value.dtype]
-            return fixed[slot - 1].view(np.uint8)[start : start + size].view(value.dtype)
-
-        return _core.Program(
-            [self._phase(phase, array_of) for phase in self._phases],
+        return Template(
+            [self._phase(phase) for phase in self._phases],
             self._scratch_bytes,
-            fixed,
+            self._arena_bytes,
+            packed,
+            storages,
             [memory.size * _ITEM_BYTES[memory.dtype] for memory in inputs],
             [(np.dtype(memory.dtype), shape) for memory, shape in outputs],
+            {value: self._places[home(value)] for value in self._values_of_callbacks()},
         )
+
+    def _values_of_callbacks(self) -> list[Value]:
+        nodes = (each.callback for phase in self._phases for region in phase for each in region)
+        return [value for node in nodes if node for value in (*node.values, *node.reads)]
 
     def _place_in_arena(self, lives: dict[Buffer, tuple[int, int]]) -> int:
         arena, ending = _Allocator(), collections.defaultdict[int, list[Buffer]](list)
@@ -143,14 +176,13 @@ class Layout:
                 scratch.give_back(buffer.dtype, buffer.size, self._places[buffer][1])
         self._scratch_bytes = max(self._scratch_bytes, scratch.size)
 
-    def _phase(self, phase: list[Region], array_of: Callable[[Value], NDArray[Any]]) -> Any:
-        """(work, regions), where a region is (rows, tile, shards, instructions, callback)."""
+    def _phase(self, phase: list[Region]) -> Any:
         regions: list[Any] = []
         for region in phase:
             rows, encoded = region[0].rows, list[Any]()
             for instruction in region:
                 if instruction.callback and instruction.callback.bind:
-                    regions.append((1, 1, 1, encoded, instruction.callback.bind(array_of)))
+                    regions.append((1, 1, 1, encoded, instruction.callback.bind))
                     encoded = []
                 else:
                     encoded.append(self._instruction(instruction))

@@ -22,6 +22,7 @@ from rlcore.compute.cpu.graph import (
     Value,
     View,
 )
+from rlcore.compute.cpu.outlines import GeneratorSlot
 from rlcore.compute.cpu.rules import RULES, Call, dtype_name
 from rlcore.compute.cpu.views import bounding_box, dense_strides, extent, is_dense, remap
 from rlcore.compute.tracing import Operation, Ref, Storage, map_refs, refs_in
@@ -206,8 +207,9 @@ class Lowering:
         if storage not in self._externals:
             assert storage.tensor is not None
             dtype = dtype_name(storage.dtype)
-            flat = torch.empty(0, dtype=storage.dtype).set_(storage.tensor.untyped_storage())
-            memory = Memory(dtype, len(flat), flat.numpy(), written=storage.written)
+            array = None if storage.tensor.is_meta else whole_array(storage.tensor)
+            size = storage.tensor.numel() if array is None else len(array)
+            memory = Memory(dtype, size, array, written=storage.written, storage=storage)
             self._externals[storage] = _External(self.graph.reading(memory))
         return self._externals[storage]
 
@@ -224,15 +226,16 @@ class Lowering:
         given: dict[Ref, View] = {}
         for ref in refs_in((operation.args, operation.kwargs)):
             view = self.read(ref).cast(dtype_name(ref.storage.dtype))
-            # An input's memory is another at each call.
-            moves = view.value.memory is not None and view.value.memory.array is None
+            moves = view.value.memory is not None and not view.value.memory.is_fixed
             given[ref] = view.copy() if moves else view
         made: dict[Ref, View] = {}
         for ref in dict.fromkeys([*operation.written, *results]):
             strides = ref.strides if is_dense(ref.shape, ref.strides) else None
             made[ref] = graph.empty(dtype_name(ref.storage.dtype), ref.shape, strides)
 
-        def bind(array_of: Callable[[Value], NDArray[Any]]) -> Callable[[], None]:
+        def bind(
+            array_of: Callable[[Value], NDArray[Any]], generators: list[Any]
+        ) -> Callable[[], None]:
             def tensor(view: View) -> Tensor:
                 flat = torch.from_numpy(array_of(view.value))
                 return flat.as_strided(view.shape, _torch_strides(view), view.offset)
@@ -242,6 +245,7 @@ class Lowering:
                 lambda ref: outputs[ref] if ref in changed else tensor(given[ref]),
                 (operation.args, operation.kwargs),
             )
+            args, kwargs = map_refs(lambda at: generators[at.index], (args, kwargs), GeneratorSlot)
             copies = [(outputs[ref], tensor(given[ref])) for ref in changed]
             filled = [
                 None if ref in changed else outputs.get(ref) for ref in _flat(operation.result)
@@ -256,6 +260,11 @@ class Lowering:
                 self.write(ref, view)
             else:
                 self._bind(ref, view)
+
+
+def whole_array(tensor: Tensor) -> NDArray[Any]:
+    """All of the storage that the tensor views, flat."""
+    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage()).numpy()
 
 
 def _flat(result: Any) -> list[Any]:

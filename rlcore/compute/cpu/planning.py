@@ -1,17 +1,22 @@
 """The whole way from a trace to a program."""
 
+import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from rlcore import _core
 from rlcore.compute.cpu.fusion import fuse_multiply_adds, fuse_stores
 from rlcore.compute.cpu.graph import Memory, Node
-from rlcore.compute.cpu.layout import Layout
-from rlcore.compute.cpu.lowering import Lowering
+from rlcore.compute.cpu.layout import Layout, Template
+from rlcore.compute.cpu.lowering import Lowering, whole_array
+from rlcore.compute.cpu.outlines import Bindings, Inputs, Outline
 from rlcore.compute.cpu.scheduling import schedule
 from rlcore.compute.cpu.selection import Selector
 from rlcore.compute.cpu.tiling import FEWEST_ROWS, Tiler
 from rlcore.compute.tracing import Ref, Trace
+
+_KEPT = 32
 
 
 @dataclass(frozen=True)
@@ -26,14 +31,27 @@ class ExecutionPlan:
 
 def plan(
     trace: Trace,
-    inputs: list[tuple[Ref, slice | None]],
+    inputs: Inputs,
     outputs: list[Ref],
     *,
     bf16: bool = False,
     acting: bool = False,
 ) -> ExecutionPlan:
-    """Each input comes with the axes that make up its rows, if any. Raises UnsupportedError."""
-    lowering = Lowering()
+    """A program over the trace's own tensors. Raises UnsupportedError."""
+    bindings = Bindings([], [])
+    outline = Outline(trace, inputs, outputs, bindings)
+    template, indices, callbacks, row_wise = _planned(outline, bf16 and _core.has_bf16, acting)
+    tensors: list[Any] = [bindings.tensors[index] for index in indices]
+    program = template.program(list(map(whole_array, tensors)), bindings.generators)
+    return ExecutionPlan(program, callbacks, row_wise)
+
+
+@functools.lru_cache(_KEPT)
+def _planned(
+    outline: Outline, bf16: bool, acting: bool
+) -> tuple[Template, list[int], tuple[str, ...], bool]:
+    """Planning takes several times as long as tracing, and the next seed's traces are the same."""
+    trace, inputs, outputs, lowering = outline.trace, outline.inputs, outline.outputs, Lowering()
     memories = [lowering.input(ref) for ref, _ in inputs]
     flags, branches = [], list(trace.branches)
     for done, operation in enumerate([*trace.operations, None]):
@@ -72,16 +90,18 @@ def plan(
         if any(o.buffer.memory in inner for region in phase for i in region for o in i.operands)
     ]
     row_wise = row_wise and reading == [len(phases) - 1] and len(phases[-1]) == 1
-    program = Layout(phases, len(phases) - 1 if row_wise else 0).program(
+    template = Layout(phases, len(phases) - 1 if row_wise else 0).template(
         memories, results, tiler.home
     )
     names = (lowering.callbacks[node] for node in callbacks if not node.needed)
-    return ExecutionPlan(program, tuple(dict.fromkeys(names)), row_wise)
+    order: dict[Any, int] = {storage: index for index, storage in enumerate(outline.storages)}
+    indices = [order[storage] for storage in template.storages]
+    return template, indices, tuple(dict.fromkeys(names)), row_wise
 
 
 def _tiled(
     nodes: list[Node], count: int, inputs: dict[Memory, int], bf16: bool, acting: bool
 ) -> Tiler:
-    tiler = Tiler(count, inputs, Selector(bf16 and _core.has_bf16), cuts_arrays=not acting)
+    tiler = Tiler(count, inputs, Selector(bf16), cuts_arrays=not acting)
     tiler.tile(nodes)
     return tiler
