@@ -1,7 +1,7 @@
 """`rlcore export`."""
 
 import dataclasses
-import re
+import urllib.parse
 from pathlib import Path
 from typing import Literal
 
@@ -30,7 +30,7 @@ def main(args: list[str]) -> None:
     stock_record(parsed.run_dir)
     policy = rlcore.load(parsed.run_dir, which=parsed.which)
     for name, each in getattr(policy, "by_name", {"": policy}).items():
-        # A policy's name is the user's text, which must not lead to another folder.
-        path = out.with_stem(f"{out.stem}-{re.sub(r'[^A-Za-z0-9_]', '_', name)}") if name else out
+        # A policy's name is the user's text, which must lead to no other folder or policy's file.
+        path = out.with_stem(f"{out.stem}-{urllib.parse.quote(name, safe='')}") if name else out
         each.export(path)
         print(f"wrote {path}")

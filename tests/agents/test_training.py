@@ -149,6 +149,13 @@ def test_the_commands_take_a_game(tmp_path):
     assert film.stat().st_size
 
 
+def test_policies_with_like_names_are_exported_to_files_of_their_own(command):
+    names = {"a": "x/y", "b": "x_y"}
+    rlcore.train("ppo", Nim, steps=1, workers=0, quiet=True, policies=names, run_dir="run")
+    command("export run --out p.h")
+    assert sorted(path.name for path in Path().glob("*.h")) == ["p-x%2Fy.h", "p-x_y.h"]
+
+
 @pytest.mark.parametrize("spoiled", [False, True])
 def test_under_self_play_a_later_policy_is_kept_unless_it_is_clearly_worse(spoiled):
     def spoil(ctx):
