@@ -1,5 +1,6 @@
 """rlcore's exceptions. A wrong argument is a plain ValueError or TypeError."""
 
+import importlib
 from typing import Any
 
 
@@ -23,3 +24,10 @@ def missing_extra(package: str | None, extra: str) -> Error:
         f"{package} is not installed; it comes with rlcore's {extra} extra: "
         f"pip install 'rlcore[{extra}]'"
     )
+
+
+def require_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(error.name, extra) from error

@@ -4,9 +4,10 @@ import contextlib
 import errno
 import fcntl
 import os
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 from rlcore.errors import Error
 
@@ -14,6 +15,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 # What some network and container mounts answer when asked to lock a file or sync a folder.
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.ENOLCK)
+_LARGEST_TOML_BYTES = 2**20
 
 
 def absolute(path: PathLike) -> Path:
@@ -117,3 +119,19 @@ def require_version(path: PathLike, version: int, newest: int) -> None:
             f"{path} has format version {version}, "
             f"but this rlcore reads up to {newest}; upgrade rlcore"
         )
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    """A user's file of settings, with `_` for each `-` in their names."""
+    with open(Path(path).expanduser(), "rb") as file:
+        content = file.read(_LARGEST_TOML_BYTES + 1)
+    if len(content) > _LARGEST_TOML_BYTES:
+        raise ValueError(f"{path} is larger than 1 MiB, which no config file needs to be")
+    try:
+        table = tomllib.loads(content.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
+    settings = {name.replace("-", "_"): value for name, value in table.items()}
+    if len(settings) < len(table):
+        raise ValueError(f"{path} gives a setting twice, with - and with _")
+    return settings

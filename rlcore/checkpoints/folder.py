@@ -10,6 +10,7 @@ from rlcore.base import files
 from rlcore.errors import Error
 
 RECORD, METRICS, POLICY = "run.json", "metrics.jsonl", "policy.safetensors"
+OUTCOME, EXPERIMENT, STUDY = "outcome.json", "experiment.json", "study.log"
 
 # A POSIX lock does not keep its own process out, and closing any descriptor of the file drops it.
 _held: dict[Path, object] = {}
@@ -61,18 +62,28 @@ def refuse_to_overwrite(folder: Path) -> None:
         raise Error(f"{folder} already holds a run; resume it, or choose another folder")
 
 
-def read_metrics(path: Path, count: int | None = None) -> tuple[list[dict[str, float]], int]:
+def read_metrics(
+    path: Path, count: int | None = None, having: str | None = None
+) -> tuple[list[dict[str, float]], int]:
     """The first `count` records of a metrics file, and how many bytes they take.
 
-    A last line that is still being written is left out.
+    A last line that is still being written is left out, as are most that lack the name `having`.
     """
     records: list[dict[str, float]] = []
-    size = 0
+    size, wanted = 0, json.dumps(having).encode() if having else b""
     with files.reading(path), open(path, "rb") as file:
         for line in file:
             if len(records) == count or not line.rstrip(b" ").endswith((b"\n", b"}")):
                 break
             size += len(line)
-            if line.strip():
+            if wanted in line and line.strip():
                 records.append(dict(json.loads(line)))
     return records, size
+
+
+def last_metrics(path: Path) -> dict[str, float]:
+    """The steps and seconds of the last whole record, without parsing those before it."""
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    last = next((line for line in reversed(lines) if line.rstrip().endswith(b"}")), None)
+    with files.reading(path):
+        return {name: float(json.loads(last)[name]) if last else 0 for name in ("steps", "seconds")}

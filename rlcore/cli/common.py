@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import decimal
-import importlib
 import json
 import os
 import re
@@ -17,7 +16,6 @@ import tyro
 from rlcore.base import checks
 from rlcore.collect.evaluation import Evaluation
 from rlcore.configs.hints import hint
-from rlcore.errors import missing_extra
 
 _T = TypeVar("_T")
 _NUMBER = re.compile(r"[+-]?\d+(_\d+)*(\.\d*)?([eE]\+?\d\d?)?")
@@ -78,22 +76,10 @@ def _flags(kind: Any) -> Iterator[str]:
             yield f"--no-{name}"
 
 
-def rounded(number: float) -> str:
-    """The number to a tenth, or to three digits where that is finer."""
-    return f"{number:.1f}" if abs(number) >= 10 else f"{number:.3g}"
-
-
 def counted(result: Evaluation) -> str:
     """How many episodes it has, and how many of them were cut."""
     count, cut = len(result.returns), f", {result.cut} cut short" if result.cut else ""
     return f"{count} episode{'s' * (count > 1)}{cut}"
-
-
-def require_extra(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise missing_extra(error.name, extra) from error
 
 
 def _whole_number(words: list[str]) -> int:

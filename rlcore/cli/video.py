@@ -7,10 +7,10 @@ from typing import Any
 
 import gymnasium
 
-from rlcore.cli.common import require_extra
 from rlcore.collect.choosing import chooser
 from rlcore.envs import Pool
 from rlcore.envs.compiling import CompiledEnv
+from rlcore.errors import require_extra
 
 
 class _KeepsLastFrame(gymnasium.Wrapper[Any, Any, Any, Any]):

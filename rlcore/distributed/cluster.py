@@ -3,8 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import signal
-import threading
 import time
 from collections import deque
 from typing import Any
@@ -13,6 +11,7 @@ import ray
 from ray import exceptions
 
 from rlcore.distributed.actor import LOSS_NOTICE, Actor, ActorConfig, Chunk, reported
+from rlcore.distributed.joining import joined
 from rlcore.distributed.weights import Weights
 from rlcore.envs.closing import CLOSE_SECONDS
 from rlcore.errors import Error
@@ -32,10 +31,6 @@ class RayActors:
     is_local = False
 
     def __init__(self, job: ActorConfig, address: str, seed: int) -> None:
-        if address in ("", "local"):
-            raise ValueError(
-                f"ray is {address!r}, which would start a cluster; expected the address of one"
-            )
         self._config, self._address, self._seed = job, address, seed
         self._closing = contextlib.ExitStack()
         self._handles: list[Any] = []
@@ -47,8 +42,7 @@ class RayActors:
         self._newest: Weights | None = None
 
     def start(self) -> None:
-        if not ray.is_initialized():
-            self._connect()
+        self._closing.enter_context(joined(self._address))
         cores = max(self._config.pool.workers or 0, 1)
         if (needed := cores * self._config.actors) > (
             found := ray.cluster_resources().get("CPU", 0)
@@ -123,23 +117,6 @@ class RayActors:
                     self._offer = self._offer[0] + 1, [ray.put(self._newest)]
                     self._newest = None
                 calls.append(handle.collect.remote(*self._offer))
-
-    def _connect(self) -> None:
-        # Ray replaces this handler, with one that would skip the run's last checkpoint.
-        usual = signal.getsignal(signal.SIGTERM)
-        try:
-            ray.init(self._address, logging_level=logging.ERROR)
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            # Ray finds a version mismatch part of the way in, and lists the versions line by line.
-            ray.shutdown()
-            reason = " ".join(str(error).split())
-            if reason.startswith("Version mismatch"):
-                reason += "; install the cluster's versions of Ray and Python here"
-            raise Error(f"could not join a Ray cluster at {self._address}: {reason}") from error
-        finally:
-            if usual is not None and threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, usual)
-        self._closing.callback(ray.shutdown)
 
 
 def _unfinished(calls: list[Any], timeout: float) -> list[Any]:

@@ -1,5 +1,9 @@
 """Which backend runs a pool's envs."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
 from rlcore.base import resources
 from rlcore.envs.backend import Backend
 from rlcore.envs.compiling import CompiledEnv
@@ -12,6 +16,18 @@ from rlcore.envs.twins import NoTwinError, open_twin
 from rlcore.envs.vector_env import VectorEnvBackend
 from rlcore.envs.workers import WorkerBackend
 
+_default_workers = contextvars.ContextVar[int]("default_workers")
+
+
+@contextlib.contextmanager
+def default_workers(count: int) -> Iterator[None]:
+    """Within the block, a pool that is given no number of workers has this many."""
+    token = _default_workers.set(count)
+    try:
+        yield
+    finally:
+        _default_workers.reset(token)
+
 
 def open_backend(config: PoolConfig, seed: int | None) -> Backend:
     """Build the envs, in the fastest way that honours all of `config`."""
@@ -21,7 +37,9 @@ def open_backend(config: PoolConfig, seed: int | None) -> Backend:
     if workers is None:
         # An uncompiled jit env is for a debugger.
         stays = config.is_ready_made or (isinstance(first, JitEnv) and not first.compiles)
-        workers = 0 if stays and not config.supervised else resources.own_cores()
+        workers = (
+            0 if stays and not config.supervised else _default_workers.get(resources.own_cores())
+        )
     workers = min(workers, len(config.factories))
     if any(isinstance(factory.source, CompiledEnv) for factory in config.factories):
         for name, given in {

@@ -40,13 +40,15 @@ main(*numbers)
 """
 
 
-def start(module: str, descriptors: Sequence[int], *numbers: int) -> "subprocess.Popen[bytes]":
+def start(
+    module: str, descriptors: Sequence[int], *numbers: int, variables: dict[str, str] | None = None
+) -> "subprocess.Popen[bytes]":
     """Run the module's `main(parent, *descriptors, *numbers)`."""
     words = " ".join(map(str, (os.getpid(), *descriptors, *numbers)))
     return subprocess.Popen(
         [sys.executable, "-c", _PROGRAM.format(module=module), words, *map(str, sys.path)],
         stdin=subprocess.DEVNULL,
-        env=os.environ | ONE_MATHS_THREAD,
+        env=os.environ | ONE_MATHS_THREAD | (variables or {}),
         pass_fds=descriptors,
         # Keeps the terminal's Ctrl-C away, and lets one signal end the envs' children too.
         process_group=0,
@@ -99,7 +101,7 @@ def pickle_registry() -> list[bytes]:
     return pickled
 
 
-def register(registry: list[bytes]) -> None:
+def register(registry: Sequence[bytes]) -> None:
     """Take over the ids that the user's program registered, which a factory may ask for."""
     # A package that registered its ids there does so here again when it is imported.
     warnings.filterwarnings("ignore", message=".*Overriding environment")

@@ -272,12 +272,12 @@ def _differing(saved: Texts, now: Texts, shared_only: bool = False) -> Iterator[
         yield difference(key, now.get(key), saved.get(key))
 
 
-def difference(name: str, now: str | None, saved: str | None) -> str:
+def difference(name: str, now: str | None, saved: str | None, whose: str = "the run") -> str:
     """A sentence on how a value differs from the run's. Hashes would tell the reader nothing."""
     if now is None:
-        return f"{name} is not given, but the run has {'one' if '#' in str(saved) else saved}"
+        return f"{name} is not given, but {whose} has {'one' if '#' in str(saved) else saved}"
     if saved is None:
-        return f"{name} is {'given' if '#' in now else now}, but the run has none"
+        return f"{name} is {'given' if '#' in now else now}, but {whose} has none"
     if now.startswith("#") or saved.startswith("#"):
-        return f"{name} is not what the run has"
-    return f"{name} is {now}, but the run has {saved}"
+        return f"{name} is not what {whose} has"
+    return f"{name} is {now}, but {whose} has {saved}"

@@ -5,6 +5,7 @@ from rlcore.loop.context import Context, OfflineContext, OnlineContext, per_iter
 from rlcore.loop.engine import Stage, run
 from rlcore.loop.evaluating import Evaluate
 from rlcore.loop.learning import AnnealLearningRate, DecayLearningRate, Learn, Pretrain
+from rlcore.loop.loggers import Logger, RunInfo
 from rlcore.loop.logging import Log
 from rlcore.loop.saving import Checkpoint, SavePolicy
 from rlcore.loop.stopping import StopAtEpochs, StopAtScore, StopAtSteps, StopAtTime
@@ -23,12 +24,14 @@ __all__ = [
     "Fetch",
     "Learn",
     "Log",
+    "Logger",
     "MeanSquaredError",
     "Metric",
     "OfflineContext",
     "OnlineContext",
     "Pretrain",
     "Roll",
+    "RunInfo",
     "SavePolicy",
     "Stage",
     "StopAtEpochs",

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import nn
 
+from rlcore.base import signals
 from rlcore.checkpoints.policies import Best
 from rlcore.compute import ranks
-from rlcore.loop import signals
 from rlcore.loop.context import Context
 from rlcore.loop.logging import Log
 

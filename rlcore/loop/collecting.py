@@ -10,12 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rlcore.base import checks, seeding
+from rlcore.base import checks, seeding, signals
 from rlcore.checkpoints import serialization
 from rlcore.collect.collector import Collector
 from rlcore.compute import ranks
 from rlcore.data.batch import Batch
-from rlcore.loop import signals
 from rlcore.loop.context import OfflineContext, OnlineContext
 from rlcore.loop.multi_rank import failing_together
 from rlcore.policies import EpsilonGreedyPolicy

@@ -5,12 +5,11 @@ import logging
 import math
 from typing import Any
 
-from rlcore.base import checks, seeding
+from rlcore.base import checks, seeding, signals
 from rlcore.collect.evaluation import CUT_NOTICE, Evaluation, cut_length, evaluate_within
 from rlcore.compute import ranks
 from rlcore.envs import Pool
 from rlcore.envs.evaluation_envs import EvaluationEnvs
-from rlcore.loop import signals
 from rlcore.loop.best import KeepsBest
 from rlcore.loop.context import Context, OfflineContext
 from rlcore.loop.logging import Log

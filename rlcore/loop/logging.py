@@ -5,7 +5,7 @@ import json
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from rlcore.checkpoints.folder import METRICS, is_held, read_metrics, refuse_to_
 from rlcore.errors import Error, missing_extra
 from rlcore.loop.context import Context, OfflineContext, OnlineContext
 from rlcore.loop.display import Display, Record
+from rlcore.loop.loggers import Logger, Loggers
 
 _RECENT_EPISODES = 100
 _LOOK_SECONDS = 0.25
@@ -51,6 +52,7 @@ class Log:
         steps: The length of the run, for the progress bar.
         title: The first line shown.
         status: Gives a further line, which is shown whenever it has changed.
+        loggers: Where records also go: "wandb", "mlflow" or a `Logger` of your own.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Log:
         status: Callable[[], str] = str,
         quiet: bool = False,
         tensorboard: bool = False,
+        loggers: Sequence[str | Logger] | Loggers = (),
     ) -> None:
         if tensorboard and folder is None:
             raise ValueError("tensorboard needs a folder to write to, such as run_dir")
@@ -69,6 +72,7 @@ class Log:
         self._folder = None if folder is None else files.absolute(folder)
         self._display, self._title, self._tensorboard = Display(steps, quiet), title, tensorboard
         self._status, self._status_shown = status, ""
+        self._loggers = loggers if isinstance(loggers, Loggers) else Loggers(loggers, title, {})
         self._sinks: list[Callable[[Record], None]] = []
         self._returns, self._info = _RecentMean(), defaultdict[str, _RecentMean](_RecentMean)
         self._unread: list[tuple[int, dict[str, torch.Tensor]]] = []
@@ -97,6 +101,8 @@ class Log:
     def running(self, ctx: Context, stages: object) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             self._sinks = self._open_files(stack, self._folder, ctx.steps) if self._folder else []
+            stack.enter_context(self._loggers).start(self._folder)
+            self._sinks.append(self._loggers.log)
             stack.enter_context(self._display)
             self._display.say(
                 self._title + (f", resumed at {ctx.steps:,} steps" if ctx.steps else "")
@@ -106,6 +112,7 @@ class Log:
             except Exception:
                 self._read_metrics()
                 raise
+            self._loggers.was_stopped = ctx.interrupted
 
     def record(self, ctx: Context) -> None:
         """Log scores that were taken outside any iteration."""
@@ -128,6 +135,7 @@ class Log:
             "info": {key: list(recent.groups) for key, recent in self._info.items()},
             "records": len(self.history),
             "exploration": self._exploration,
+            "logged_as": self._loggers.id,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -137,6 +145,7 @@ class Log:
             for total, count in groups:
                 self._info[key].add(total, count)
         self._resumed_records, self._exploration = state["records"], state["exploration"]
+        self._loggers.id = state.get("logged_as") or self._loggers.id
 
     def _open_files(
         self, stack: contextlib.ExitStack, folder: Path, steps: int

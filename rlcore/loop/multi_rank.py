@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from rlcore.base import signals
 from rlcore.collect.evaluation import Evaluation
 from rlcore.collect.stats import Stats
 from rlcore.compute import ranks
 from rlcore.errors import Error
-from rlcore.loop import signals
 from rlcore.loop.context import Context
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rlcore.base import checks, files
+from rlcore.base import checks, files, signals
 from rlcore.base.files import PathLike
 from rlcore.checkpoints import policies
 from rlcore.checkpoints.folder import is_held, locked, numbered, refuse_to_overwrite
@@ -15,7 +15,6 @@ from rlcore.checkpoints.store import CheckpointStore
 from rlcore.compute import ranks
 from rlcore.errors import Error
 from rlcore.learners import Learner
-from rlcore.loop import signals
 from rlcore.loop.best import KeepsBest
 from rlcore.loop.context import Context
 
@@ -58,7 +57,7 @@ class Checkpoint:
         self._stages, self._stateful = stages, by_name(stages)
         self._store = CheckpointStore(self._folder)
         lock = contextlib.nullcontext() if is_held(self._folder) else locked(self._folder)
-        with signals.deferred() as caught, lock:
+        with signals.deferred(ranks.count()) as caught, lock:
             if numbered(self._folder) and not self._resume:
                 refuse_to_overwrite(self._folder)
             if (state := self._store.newest()) is not None:

@@ -1,23 +1,39 @@
 """Opens the pools that a run collects from and evaluates on."""
 
 import contextlib
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from rlcore.envs import Pool, inspection
+from rlcore.envs import Pool, compiling, inspection
 from rlcore.envs.config import PoolConfig
 from rlcore.envs.making import pool_with_masks
 from rlcore.envs.record import EnvRecord
 from rlcore.envs.resolving import ResolvedEnv, resolve_env
 from rlcore.errors import Error
+from rlcore.replay import ReplayBuffer
 
 
 def resolved(env: Any) -> Pool | ResolvedEnv:
     """A pool as it is, and any other `env` argument with its names looked up."""
     return env if isinstance(env, Pool) else resolve_env(env)
+
+
+def as_source(env: Any) -> Any:
+    """`train`'s `env` as a pool, a resolved env, a buffer, or the Path of a dataset."""
+    if isinstance(env, os.PathLike) and os.fspath(env).endswith(compiling.SUFFIXES):
+        env = os.fspath(env)
+    if isinstance(env, str) and env.lower().endswith((".npz", ".h5", ".hdf5", ".replay")):
+        env = Path(env)
+    return env if is_dataset(env) else resolved(env)
+
+
+def is_dataset(env: Any) -> bool:
+    return isinstance(env, ReplayBuffer | os.PathLike)
 
 
 def open_pool(

@@ -44,7 +44,7 @@ class RunRecord:
     def write(self, folder: files.PathLike) -> None:
         content: dict[str, Any] = {"version": migrations.VERSION} | dataclasses.asdict(self)
         details = content["env"]
-        content["env"] = details.pop("name") if details else "a dataset"
+        content["env"] = details.pop("name") if details else self.env_name
         content["env_kwargs"] = details["options"].pop("env_kwargs", {}) if details else {}
         text = json.dumps(content | {"env_details": details}, indent=2, allow_nan=False)
         with files.replacing(files.absolute(folder) / RECORD) as file:
@@ -54,7 +54,9 @@ class RunRecord:
     def read(cls, folder: files.PathLike) -> "RunRecord":
         path = files.absolute(folder) / RECORD
         if not path.is_file():
-            raise Error(f"{folder} holds no run: it has no {RECORD}")
+            inside = min(path.parent.glob(f"*/{RECORD}"), default=None)
+            advice = f"; name one inside it, such as {inside.parent.name}" if inside else ""
+            raise Error(f"{folder} holds no run: it has no {RECORD}{advice}")
         with files.reading(path):
             content = json.loads(path.read_bytes())
             content = migrations.migrated(path, "record", content.pop("version"), content)
@@ -76,7 +78,8 @@ class RunRecord:
                 prefix = "in eval_env, " if label == "eval_env" else ""
                 found += [prefix + each for each in saved.differences(given)]
             elif (saved or given) and self.inputs_complete:
-                found.append(difference(label, *(e.name if e else None for e in (given, saved))))
+                is_now, was = (each.name if each else None for each in (given, saved))
+                found.append(difference(label, is_now, was))
         for name in self.inputs | now.inputs if self.inputs_complete else self.inputs:
             before, after = self.inputs.get(name), now.inputs.get(name)
             # The first weights matter no more, and an edit may change what a function reads.
@@ -84,6 +87,10 @@ class RunRecord:
             if not (moot or fingerprints.same(before, after)):
                 found.append(difference(name, after, before))
         return found
+
+    @property
+    def env_name(self) -> str:
+        return self.env.name if self.env else "a dataset"
 
     @property
     def settings(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from rlcore.configs import Config
 from rlcore.learners import Learner
 from rlcore.learners.per_agent import each_learner
 from rlcore.policies import NetworkPolicy
+from rlcore.training.outcome import Outcome
 from rlcore.training.record import RunRecord
 
 
@@ -66,3 +67,5 @@ class Run:
                 file.writelines(json.dumps(record).encode() + b"\n" for record in self.history)
             ending.record.write(path)
             CheckpointStore(path).write({"context": ending.context, "stages": stages})
+            if self.score is not None:
+                Outcome("finished", self.steps, self.seconds, self.score).write(path)

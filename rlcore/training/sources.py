@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-from pathlib import Path
 from typing import Any
 
 from rlcore import datasets
@@ -13,7 +12,7 @@ from rlcore.configs import Config
 from rlcore.data import as_json
 from rlcore.data.privileged import require_fit
 from rlcore.datasets.fitting import fitted_to
-from rlcore.envs import Pool, compiling
+from rlcore.envs import Pool
 from rlcore.envs.evaluation_envs import FEW_ENVS, EvaluationEnvs
 from rlcore.envs.record import EnvRecord
 from rlcore.envs.resolving import ResolvedEnv, resolve_env
@@ -21,19 +20,6 @@ from rlcore.learners import Learner
 from rlcore.replay import ReplayBuffer
 from rlcore.training import data_stages, pools
 from rlcore.training.record import RunRecord
-
-
-def as_source(env: Any) -> Any:
-    """`train`'s `env` as a pool, a resolved env, a buffer, or the Path of a dataset."""
-    if isinstance(env, os.PathLike) and os.fspath(env).endswith(compiling.SUFFIXES):
-        env = os.fspath(env)
-    if isinstance(env, str) and env.lower().endswith((".npz", ".h5", ".hdf5", ".replay")):
-        env = Path(env)
-    return env if is_dataset(env) else pools.resolved(env)
-
-
-def is_dataset(env: Any) -> bool:
-    return isinstance(env, ReplayBuffer | os.PathLike)
 
 
 class Sources:
@@ -59,7 +45,7 @@ class Sources:
             find_masks=find_masks,
             check_actions=lambda space: kind.check_action_space(space, config),
         )
-        self._stack, self._data = stack, env if is_dataset(env) else None
+        self._stack, self._data = stack, env if pools.is_dataset(env) else None
         self.envs: Pool | None = None
         """The envs that collect, unless the run is on a dataset."""
         self.evaluation: EvaluationEnvs | None = None

@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from rlcore import loop
+from rlcore.base import signals
 from rlcore.checkpoints.folder import POLICY
 from rlcore.collect.evaluation import Evaluation
 from rlcore.compute import ranks
 from rlcore.envs.evaluation_envs import EvaluationEnvs
 from rlcore.errors import EnvError
 from rlcore.learners import Learner
-from rlcore.loop import signals
 from rlcore.loop.best import KeepsBest
+from rlcore.loop.loggers import Loggers
 from rlcore.loop.multi_rank import keep_in_step
 from rlcore.loop.saving import by_name
 from rlcore.loop.self_play import SelfPlay
-from rlcore.training.record import INIT
+from rlcore.training.outcome import KeepOutcome, Outcome, describe
+from rlcore.training.record import INIT, RunRecord
 from rlcore.training.recording import KeepRecord
 from rlcore.training.run import Ending, Run
 from rlcore.training.sources import Sources
@@ -42,10 +44,13 @@ class Training:
         quiet: bool,
         seed: int,
         opponent: Any,
+        loggers: Any,
     ) -> None:
         record, config, first = keeping.record, learner.config, ranks.rank() == 0
         self.ctx = loop.OfflineContext() if record.offline else loop.OnlineContext()
         self._learner, self._keeping, self._score = learner, keeping, list[Evaluation]()
+        self._loggers = Loggers(loggers if first else (), *_for_loggers(record))
+        self._outcome = KeepOutcome(folder if first else None)
         self._log = loop.Log(
             folder if first else None,
             steps=record.steps,
@@ -53,10 +58,11 @@ class Training:
             status=lambda: capture_status(learner),
             quiet=quiet or not first,
             tensorboard=record.tensorboard and first,
+            loggers=self._loggers,
         )
         self._before: list[loop.Stage] = [loop.Checkpoint(folder, resume=True)] if folder else []
         self._before += [loop.SavePolicy(learner, folder / POLICY)] if folder and first else []
-        self._before += [keeping, self._log]
+        self._before += [self._outcome, keeping, self._log]
         if ranks.count() > 1:
             self._before.append(keep_in_step)
         if config.lr_steps is None:
@@ -93,17 +99,29 @@ class Training:
     ) -> None:
         """Train, close what `closing` holds, and score."""
         ctx, self._stages = self.ctx, [*self._before, *feeding, *self._after, *callbacks]
-        try:
-            with closing:
-                signals.current().ctx = ctx
-                loop.run(self._stages, ctx)
-            if self._evaluate and not ctx.interrupted:
-                self._score.append(self._evaluate.final_score(ctx, self._log))
-        except EnvError:
-            # Raising would cost a script that has no run_dir all of its training.
-            if not ctx.finished or ctx.interrupted:
-                raise
-            _log.exception("training is complete, but the policy could not be scored")
+        with self._loggers:
+            try:
+                with closing:
+                    signals.current().ctx = ctx
+                    loop.run(self._stages, ctx)
+                if not ctx.interrupted:
+                    self._conclude()
+            except Exception as error:
+                with contextlib.suppress(OSError):
+                    failure = Outcome("failed", ctx.steps, ctx.seconds, error=describe(error))
+                    self._outcome.write(failure)
+                # Raising would cost a script that has no run_dir all of its training.
+                if not isinstance(error, EnvError) or not ctx.finished or ctx.interrupted:
+                    raise
+                _log.exception("training is complete, but the policy could not be scored")
+
+    def _conclude(self) -> None:
+        ctx, score = self.ctx, None
+        if self._evaluate:
+            self._score.append(self._evaluate.final_score(ctx, self._log))
+            score = self._score[0].mean
+            self._loggers.log({"steps": ctx.steps, "score": score})
+        self._outcome.write(Outcome("finished", ctx.steps, ctx.seconds, score))
 
     def result(self) -> Run:
         ctx, learner, policy, best = self.ctx, self._learner, self._learner.policy, None
@@ -123,3 +141,10 @@ class Training:
         return Run(
             policy, learner, scored, score, ctx.steps, ctx.seconds, learner.config, history, ending
         )
+
+
+def _for_loggers(record: RunRecord) -> tuple[str, dict[str, Any]]:
+    """The run's name and config."""
+    own = {"learner": record.learner, "env": record.env_name, "seed": record.seed}
+    config = record.settings | record.config | own | {"steps": record.steps}
+    return f"{record.learner} on {record.env_name}, seed {record.seed}", config

@@ -10,7 +10,7 @@ import torch
 from torch.nn.modules.conv import _ConvNd
 
 from rlcore import compute, loop
-from rlcore.base import checks, files, resources, seeding
+from rlcore.base import checks, files, resources, seeding, signals
 from rlcore.base.files import PathLike
 from rlcore.checkpoints import policies
 from rlcore.checkpoints.folder import POLICY, RECORD, numbered
@@ -24,18 +24,17 @@ from rlcore.envs.factory import Wrapper
 from rlcore.envs.record import EnvRecord
 from rlcore.errors import Error
 from rlcore.learners import Learner
-from rlcore.loop import signals
 from rlcore.nets.encoders import EncoderFactory
 from rlcore.policies import NetworkPolicy
 from rlcore.replay import ReplayBuffer
 from rlcore.training import data_stages, many_agents
 from rlcore.training.hindsight import goal_env
-from rlcore.training.pools import resolved
+from rlcore.training.pools import as_source, is_dataset, resolved
 from rlcore.training.record import OPPONENT, RunRecord
 from rlcore.training.recording import KeepRecord, claim, describe_inputs
 from rlcore.training.run import Run
 from rlcore.training.run_config import RunConfig, checked_options, learner_class
-from rlcore.training.sources import Sources, as_source, is_dataset
+from rlcore.training.sources import Sources
 from rlcore.training.stages import Training
 from rlcore.training.title import title
 from rlcore.training.warm_start import WarmStart
@@ -73,6 +72,7 @@ def train(
     threads: int | None = None,
     quiet: bool = False,
     tensorboard: bool = False,
+    loggers: Sequence[str | loop.Logger] = (),
     **settings: Any,
 ) -> Run:
     """Train a learner on an env, with its preset for that env if there is one.
@@ -100,6 +100,9 @@ def train(
         callbacks: Stages to run after the stock ones.
         device: Where the networks run; by default the CPU, or where a resumed run last did.
         threads: The most to compute on; by default the usable cores.
+        quiet: Show no progress.
+        tensorboard: Log to TensorBoard too, in `run_dir`.
+        loggers: Where else the records go: "wandb", "mlflow" or a `loop.Logger` of your own.
         **settings: Fields of the learner's Config, which override the preset.
     """
     kind, env = learner_class(learner), as_source(env)
@@ -171,8 +174,13 @@ def train(
             )
             writes = folder if ranks.rank() == 0 else None
             keeping = KeepRecord(record, saved, sources.pools, accept_changes, writes)
+            for stage in callbacks:
+                if hook := getattr(stage, "on_record", None):
+                    hook(keeping.record)
             heading = title(agent, source, record, chosen.origin)
-            training = Training(agent, sources, keeping, folder, heading, quiet, seed, opponent)
+            training = Training(
+                agent, sources, keeping, folder, heading, quiet, seed, opponent, loggers
+            )
 
             collecting = stack.enter_context(contextlib.ExitStack())
             if isinstance(source, ReplayBuffer):
@@ -206,7 +214,7 @@ def _run_scope(device: torch.device) -> Iterator[contextlib.ExitStack]:
     """A stack for all that a run opens. A signal is delivered only once that has been closed."""
     joined = ranks.joined(device) if ranks.launched() else contextlib.nullcontext()
     patience, stack = contextlib.ExitStack(), contextlib.ExitStack()
-    with joined, signals.deferred() as caught, patience, stack:
+    with joined, signals.deferred(ranks.count()) as caught, patience, stack:
         try:
             yield stack
         finally:

@@ -8,7 +8,6 @@ import gymnasium
 from gymnasium import spaces
 
 import rlcore
-from rlcore.checkpoints.store import CheckpointStore
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -73,6 +72,9 @@ def score(policy, **kwargs):
 
 
 def checkpoint_in(folder):
+    # Not above, or every worker that builds one of these envs would import torch.
+    from rlcore.checkpoints.store import CheckpointStore
+
     return CheckpointStore(folder).newest()
 
 

@@ -1,14 +1,13 @@
 """A trace less the tensors and generators of its own call, so that one plan serves all like it."""
 
 import hashlib
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlcore.compute.tracing import Ref, Storage, Trace
+from rlcore.compute.tracing import Operation, Ref, Storage, Trace
 
 Inputs = list[tuple[Ref, slice | None]]
 """Each input, with the axes that make up its rows, if any."""
@@ -45,7 +44,7 @@ class Outline:
         """Fills `bindings`."""
         copier = _Copier(bindings)
         self.trace = Trace(
-            [operation._make(map(copier.copy, operation)) for operation in trace.operations],
+            [Operation(*map(copier.copy, operation)) for operation in trace.operations],
             copier.copy(trace.externals),
             copier.copy(trace.branches),
         )
@@ -66,7 +65,7 @@ class _Copier:
     """Copies the parts of a trace, and adds all that a plan may depend on to `key`."""
 
     def __init__(self, bindings: Bindings) -> None:
-        self.key: list[Hashable] = []
+        self.key: list[object] = []
         self.storages: dict[Storage, tuple[int, Storage]] = {}
         self._bindings = bindings
 

@@ -9,9 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rlcore.compute import ranks
-from rlcore.loop.context import Context
-
 _log = logging.getLogger("rlcore")
 
 # How long collection may go on after a signal, so that the iteration can end in the usual way.
@@ -28,12 +25,13 @@ class Interrupted(BaseException):
 class Signals:
     """What has been caught, and how long the code that is running may keep it waiting."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranks: int = 1) -> None:
+        self._ranks = ranks
         self.caught: int | None = None
         self.forced = False
         """A second Ctrl-C has asked for no more to be done."""
-        self.ctx: Context | None = None
-        """The run to finish. Without one a signal does not wait."""
+        self.ctx: Any = None
+        """The context of the run to finish. Without one a signal does not wait."""
         self.save: Callable[[], None] | None = None
         """Saves the run from wherever it is, for when it will not unwind."""
         self._patience: float | None = None
@@ -81,7 +79,7 @@ class Signals:
 
     def _catch(self, number: int, frame: Any) -> None:
         if self.caught is not None:
-            echo = ranks.count() > 1 and time.monotonic() < self._caught_at + _ECHO_SECONDS
+            echo = self._ranks > 1 and time.monotonic() < self._caught_at + _ECHO_SECONDS
             if number != signal.SIGINT:
                 self.caught = number
             elif not echo:
@@ -92,7 +90,7 @@ class Signals:
         if self.ctx is None:
             raise Interrupted
         # Ranks stop only together, once they have told each other.
-        if ranks.count() == 1:
+        if self._ranks == 1:
             self.ctx.interrupted = self.ctx.finished = True
         # An alarm, since unlike a thread it also wakes a call that holds the interpreter's lock.
         self._usual[signal.SIGALRM] = signal.signal(signal.SIGALRM, self._abandon_if_due)
@@ -107,7 +105,7 @@ class Signals:
             if now >= self._caught_at + self._patience:
                 self._abandoned_at = now
                 raise Interrupted
-        elif now >= self._abandoned_at + _UNWINDING_SECONDS and ranks.count() == 1:
+        elif now >= self._abandoned_at + _UNWINDING_SECONDS and self._ranks == 1:
             # The env has caught that too, as a bare `except` in a loop of retries does.
             self._patience = None
             try:
@@ -131,12 +129,12 @@ def current() -> Signals:
 
 
 @contextlib.contextmanager
-def deferred() -> Iterator[Signals]:
+def deferred(ranks: int = 1) -> Iterator[Signals]:
     """A block that signals finish, and at whose end they are delivered. The outermost counts."""
     if _active.signals is not None:
         yield _active.signals
         return
-    signals, error = Signals(), None
+    signals, error = Signals(ranks), None
     try:
         _active.signals = signals
         if threading.current_thread() is threading.main_thread():
