@@ -19,6 +19,7 @@ from rlcore.replay import Field, Hindsight, Mix, Prioritized, RateLimit, ReplayB
 
 if TYPE_CHECKING:
     from rlcore.checkpoints.policies import load
+    from rlcore.experiments import report, train_seeds, tune
     from rlcore.learners import BC, DQN, IQL, PPO, R2D2, R2D3, SAC, TD3, TD3VAE
     from rlcore.training.run import Run
     from rlcore.training.train import train
@@ -55,8 +56,11 @@ __all__ = [
     "evaluate",
     "load",
     "make",
+    "report",
     "tasks",
     "train",
+    "train_seeds",
+    "tune",
 ]
 
 # These load torch, which workers and NumPy or JAX programs should not wait for.
@@ -64,11 +68,12 @@ _LAZY_NAMES = {
     **dict.fromkeys(
         ("BC", "DQN", "IQL", "PPO", "R2D2", "R2D3", "SAC", "TD3", "TD3VAE"), "learners"
     ),
+    **dict.fromkeys(("report", "train_seeds", "tune"), "experiments"),
     "train": "training.train",
     "Run": "training.run",
     "load": "checkpoints.policies",
 }
-_LAZY_MODULES = {"compose", "learners", "loop", "nets", "ops", "policies"}
+_LAZY_MODULES = {"compose", "experiments", "learners", "loop", "nets", "ops", "policies"}
 
 
 def __getattr__(name: str) -> Any:

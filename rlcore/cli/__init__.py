@@ -11,9 +11,11 @@ from rlcore.errors import EnvError, Error
 # Each is a module with a main(args), imported only when it runs so that help comes at once.
 _COMMANDS = {
     "train": "Train a learner on an env",
+    "tune": "Search for a learner's settings",
     "resume": "Carry on a run",
     "eval": "Score or film a run's policy",
     "record": "Save a run's episodes as a dataset",
+    "report": "Compare runs, as a table, CSV or a page",
     "plot": "Draw learning curves across seeds",
     "export": "Save a run's policy for torch, ONNX or C",
     "check": "Try an env, and report what would go wrong",

@@ -1,19 +1,22 @@
 """What `train` and `resume` share: running, and reporting the result."""
 
+import contextlib
 import dataclasses
 import gc
 import json
 import os
 import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import rlcore
 from rlcore.checkpoints.folder import RECORD
-from rlcore.cli.common import as_flag, counted, rounded, stdout_kept_clear
+from rlcore.cli.common import as_flag, counted, stdout_kept_clear
 from rlcore.cli.saved_run import EnvFlags, named_opponent
 from rlcore.errors import Error
+from rlcore.experiments.statistics import rounded
 from rlcore.training.record import RunRecord
 
 
@@ -32,7 +35,7 @@ class Options(EnvFlags):
     actors: int | None = None
     """Processes that collect, each from num_envs envs, while this one learns."""
     ray: str | None = None
-    """Run the actors on the Ray cluster at this address."""
+    """Run the actors, seeds or trials on the Ray cluster at this address."""
     eval_env: str | None = None
     """The env to evaluate on; by default, copies of the training env."""
     info_keys: tuple[str, ...] | None = None
@@ -47,6 +50,8 @@ class Options(EnvFlags):
     """The most threads to compute on; by default the usable cores."""
     tensorboard: bool = False
     """Log to TensorBoard too, in the run's folder."""
+    loggers: tuple[Literal["wandb", "mlflow"], ...] = ()
+    """Log to Weights & Biases or MLflow too."""
     quiet: bool = False
     """Show no progress."""
     json: bool = False
@@ -55,23 +60,43 @@ class Options(EnvFlags):
 
 _PASSED_ON = (
     *("steps", "stop_at", "demos", "actors", "ray", "info_keys", "step_timeout", "restarts"),
-    *("device", "threads", "quiet", "tensorboard", "accept_changes"),
+    *("device", "threads", "quiet", "tensorboard", "loggers", "accept_changes"),
 )
+
+
+def arguments(options: Options, env: str) -> dict[str, Any]:
+    """The flags as keywords of `rlcore.train`."""
+    if options.data and options.eval_env:
+        raise ValueError("--eval-env is given, but with --data the env itself only evaluates")
+    source, eval_env = (options.data, env) if options.data else (env, options.eval_env)
+    found = {name: getattr(options, name) for name in _PASSED_ON} | options.make_options()
+    return found | {
+        "env": source,
+        "eval_env": eval_env,
+        "opponent": named_opponent(options.opponent),
+    }
+
+
+@contextlib.contextmanager
+def saying_how_to_go_on(run_dir: Path | None) -> Iterator[None]:
+    """Around an experiment."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if run_dir:
+            print("to carry on, run the same command again", file=sys.stderr)
+        raise
 
 
 def launch(options: Options, learner: str, env: str, run_dir: Path | None, **more: Any) -> None:
     """`more` is for `rlcore.train`."""
-    more |= {name: getattr(options, name) for name in _PASSED_ON} | options.make_options()
-    more["opponent"] = named_opponent(options.opponent)
-    if options.data and options.eval_env:
-        raise ValueError("--eval-env is given, but with --data the env itself only evaluates")
-    source, eval_env = (options.data, env) if options.data else (env, options.eval_env)
+    more |= arguments(options, env)
     with stdout_kept_clear():
         train = rlcore.train
         # What torch's import made stays to the end, so the garbage collector need not go over it.
         gc.freeze()
         try:
-            run = train(learner, source, eval_env=eval_env, run_dir=run_dir, **more)
+            run = train(learner, run_dir=run_dir, **more)
         except KeyboardInterrupt:
             if run_dir and (run_dir / RECORD).exists():
                 print(f"to carry on: {_resuming(options, env, run_dir)}", file=sys.stderr)
@@ -95,7 +120,7 @@ def launch(options: Options, learner: str, env: str, run_dir: Path | None, **mor
 def _resuming(options: Options, env: str, run_dir: Path) -> str:
     saved = RunRecord.read(run_dir).env
     words = [] if saved and saved.registered_id else ["--env", env]
-    for name in ("wrappers", "eval_env", "data", "demos", "opponent", "ray"):
+    for name in ("wrappers", "eval_env", "data", "demos", "opponent", "ray", "loggers"):
         if value := getattr(options, name):
             words += [as_flag(name), *(value if isinstance(value, tuple) else [str(value)])]
     return shlex.join(["rlcore", "resume", str(run_dir), *words])

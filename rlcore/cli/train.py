@@ -1,131 +1,62 @@
 """`rlcore train`."""
 
 import dataclasses
-import inspect
 import json
-import tomllib
-from pathlib import Path
 from typing import Any
 
-from rlcore.base import checks
+import rlcore
 from rlcore.checkpoints.folder import RECORD
-from rlcore.cli import launch
-from rlcore.cli.common import as_flag, parse
-from rlcore.configs import CONFIGS
-from rlcore.configs.hints import hint
-from rlcore.presets import preset
-
-_LARGEST_CONFIG_BYTES = 2**20
+from rlcore.cli import launch, learner_flags
+from rlcore.cli.common import stdout_kept_clear
+from rlcore.errors import Error
+from rlcore.experiments.statistics import interquartile_mean, rounded
 
 
 @dataclasses.dataclass(kw_only=True)
-class Arguments(launch.Options):
+class Arguments(learner_flags.NewRun):
     """Train a learner on an env: rlcore train LEARNER ENV [flags], or rlcore train --config FILE.
 
     LEARNER is ppo, dqn, r2d2, r2d3, sac, td3, td3vae, bc or iql, and `rlcore train LEARNER --help`
     adds its settings. ENV is a Gymnasium id, module:factory, or a C++ file.
     """
 
-    seed: int | None = None
-    """Seed for envs, exploration, sampling and weights; by default 0."""
-    run_dir: Path | None = None
-    """Folder for checkpoints, metrics and the policy; without it nothing is written."""
-    resume: bool = False
-    """Carry on the run in --run-dir, or start it if there is none."""
-    init: Path | None = None
-    """A run's folder or a policy's file, whose weights and network sizes to start with."""
-    config: Path | None = None
-    """A TOML file with learner, env and any of these flags, which the command line overrides."""
+    seeds: int | None = None
+    """Train this many runs, from --seed upwards. In --run-dir each has a folder, and is resumed."""
 
 
 def main(args: list[str]) -> None:
-    words = args[: next((i for i, word in enumerate(args) if word.startswith("-")), len(args))]
-    flags = args[len(words) :]
-    written = _read_config(flags)
-    named = dict(zip(("learner", "env"), words, strict=False))
-    learner, env = ({name: written.pop(name, None) for name in ("learner", "env")} | named).values()
-    if learner is None or len(words) > 2:
-        parse(Arguments, [flag for flag in flags if flag in ("-h", "--help")], "train")
-        if learner is None and any(flag.startswith("--config") for flag in flags):
-            raise ValueError('the config file has no learner; add a line such as learner = "ppo"')
-        raise ValueError(
-            "expected rlcore train LEARNER ENV [flags], with the learner and env first"
-        )
-    learner = str(learner).lower()
-    checks.one_of("learner", learner, CONFIGS)
-
-    own = [field.name for field in dataclasses.fields(Arguments)]
-    fields = [field.name for field in dataclasses.fields(CONFIGS[learner])]
-    for name in written:
-        checks.one_of("setting", name, [*own, *fields], hint(name, fields))
-    tuned = {name: value for name, value in preset(learner, str(env)).items() if name != "steps"}
-    from_file = {name: written[name] for name in fields if name in written}
-    defaults = CONFIGS[learner](**tuned | from_file)
-    both = dataclasses.make_dataclass(
-        "Train", [("settings", type(defaults), defaults)], bases=(Arguments,), kw_only=True
-    )
-    # The file's flags go first, so that tyro checks them and those given later win.
-    flags = [
-        word for name in own if name in written for word in _as_words(name, written[name])
-    ] + flags
-    parsed: Any = parse(
-        both,
-        flags,
-        f"train {learner} ENV",
-        f"{inspect.getdoc(Arguments)}\n\n{CONFIGS[learner].__doc__}",
-    )
-    if not isinstance(env, str):
-        raise ValueError("expected an env after the learner: rlcore train LEARNER ENV [flags]")
-
-    # Only what was asked for, so that a resumed run keeps the rest as it was saved.
-    asked = {
-        word[2:].partition("=")[0].replace("-", "_").removeprefix("no_")
-        for word in flags
-        if word.startswith("--")
-    }
-    settings = {
-        name: getattr(parsed.settings, name)
-        for name in fields
-        if name in asked or name in from_file
-    }
+    parsed, learner, env, settings = learner_flags.read(Arguments, args, "train")
+    if parsed.seeds is not None:
+        return _train_seeds(parsed, learner, env, settings)
+    if parsed.jobs is not None:
+        raise ValueError("--jobs is given, but without --seeds there is only one run")
     resuming = parsed.resume and parsed.run_dir and (parsed.run_dir / RECORD).exists()
     seed = 0 if parsed.seed is None and not resuming else parsed.seed
     settings |= {"seed": seed, "resume": parsed.resume, "init": parsed.init}
     launch.launch(parsed, learner, env, parsed.run_dir, **settings)
 
 
-def _read_config(flags: list[str]) -> dict[str, Any]:
-    words = [
-        part
-        for flag in flags
-        for part in (flag.split("=", 1) if flag.startswith("--config=") else [flag])
-    ]
-    if "--config" not in words[:-1]:
-        return {}
-    path = Path(words[words.index("--config") + 1]).expanduser()
-    with open(path, "rb") as file:
-        content = file.read(_LARGEST_CONFIG_BYTES + 1)
-    if len(content) > _LARGEST_CONFIG_BYTES:
-        raise ValueError(f"{path} is larger than 1 MiB, which no config file needs to be")
-    try:
-        table = tomllib.loads(content.decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
-    settings = {name.replace("-", "_"): value for name, value in table.items()}
-    if len(settings) < len(table):
-        raise ValueError(f"{path} gives a setting twice, with - and with _")
-    return settings
-
-
-def _as_words(name: str, value: Any) -> list[str]:
-    flag = as_flag(name)
-    if isinstance(value, bool):
-        if not isinstance(getattr(Arguments, name), bool):
-            raise TypeError(f"{name} is {str(value).lower()}, but it is not a switch")
-        return [flag] * value
-    if isinstance(value, list):
-        return [flag, *map(str, value)]
-    try:
-        return [f"{flag}={json.dumps(value) if isinstance(value, dict) else value}"]
-    except TypeError as error:
-        raise TypeError(f"{name} has a date or time; put it in quotes") from error
+def _train_seeds(parsed: Any, learner: str, env: str, settings: dict[str, Any]) -> None:
+    own = {name: getattr(parsed, name) for name in ("seeds", "jobs", "run_dir", "init")}
+    with stdout_kept_clear(), launch.saying_how_to_go_on(parsed.run_dir):
+        given: dict[str, Any] = launch.arguments(parsed, env) | own | {"seed": parsed.seed or 0}
+        results = rlcore.train_seeds(learner, **given, **settings)
+    scored = {result.seed: result.score for result in results if result.score is not None}
+    scores = list(scored.values())
+    middle = float(interquartile_mean(scores)) if scores else None
+    if parsed.json:
+        names = ("seed", "score", "steps", "seconds", "error")
+        runs = [{name: getattr(result, name) for name in names} for result in results]
+        print(json.dumps({"score": middle, "runs": runs}))
+    elif middle is not None:
+        for result in (result for result in results if result.seed in scored):
+            print(
+                f"seed {result.seed}: score {rounded(scored[result.seed])}, "
+                f"after {result.steps:,} steps in {rounded(result.seconds)} s"
+            )
+        print(
+            f"score {rounded(middle)}, the interquartile mean of {len(scores)} "
+            f"seed{'s' * (len(scores) > 1)} from {rounded(min(scores))} to {rounded(max(scores))}"
+        )
+    if failed := [str(result.seed) for result in results if result.seed not in scored]:
+        raise Error(f"seed{'s' * (len(failed) > 1)} {', '.join(failed)} failed")

@@ -55,6 +55,8 @@ def hint(name: str, settings: Collection[str], spell: Callable[[str], str] = rep
             f"for the weight of entropy it is {spell('temperature')} or, to go on learning it, "
             f"{spell('initial_temperature')}; for prioritized replay {spell('priority_exponent')}"
         )
+    if name == "seeds" and spell is repr:
+        return "several seeds are trained by rlcore.train_seeds"
     available = {*settings, *_ARGUMENTS_OF_TRAIN}
     found = [
         spell(ours) + (f" ({_OTHER_UNITS[ours]})" if ours in _OTHER_UNITS else "")

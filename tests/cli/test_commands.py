@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import rlcore
-from rlcore.cli import plot
+from rlcore.experiments import plots
 from rlcore.training.record import RunRecord
 from tests.toys import Match
 from tests.training.helpers import STORED
@@ -194,7 +194,7 @@ def test_plot_averages_seeds_and_names_what_differs(command):
         Path(name, "metrics.jsonl").write_text(
             "".join(json.dumps(r) + "\n" for r in records) + '{"half a li'
         )
-    (axes,) = plot.draw(tuple(map(Path, curves)), "seconds", "evaluation").axes
+    (axes,) = plots.draw(tuple(map(Path, curves)), "seconds", "evaluation").axes
     assert axes.lines[0].get_xydata()[[0, -1]].tolist() == [[0, 10], [1, 30]]
     assert [text.get_text() for text in axes.get_legend().get_texts()] == [
         "ppo on _$x^$, gamma=0.5, 2 seeds",

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import rlcore
-from rlcore.cli import plot
+from rlcore.experiments import plots
 from rlcore.training.record import RunRecord
 from tests.toys import Counter
 from tests.training.helpers import Cue, Doubled, contents, train
@@ -292,7 +292,7 @@ def test_plot_tells_settings_apart_and_invents_no_point(make, tmp_path):
             (envs := make("Pendulum-v1", 4)).set_attr("g", gravity)
             train(envs, tmp_path / f"{gravity}-{seed}", steps, seed=seed, eval_every=100)
     longest = train(make("Pendulum-v1", 4), tmp_path / "1-1", 600, seed=1, eval_every=100)
-    (axes,) = plot.draw(tuple(sorted(tmp_path.iterdir())), "steps", "evaluation").axes
+    (axes,) = plots.draw(tuple(sorted(tmp_path.iterdir())), "steps", "evaluation").axes
     assert [text.get_text() for text in axes.get_legend().get_texts()] == [
         f"ppo on Pendulum-v1, g={gravity}, 2 seeds" for gravity in (1, 5)
     ]
