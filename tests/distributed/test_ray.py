@@ -100,3 +100,23 @@ def test_memory_stays_flat_behind_a_slow_learner(run_privately):
         assert resident[-1] - resident[len(resident) // 4] < 10 * chunk, resident
     """
     )
+
+
+def test_seeds_and_trials_run_as_tasks(run_privately):
+    run_privately("""
+    import ray, rlcore
+    from tests import isolation
+    from tests.experiments.helpers import SMALL, FailingAt, same_weights
+
+    with isolation.cluster(0, 1) as nodes:
+        ray.init(nodes.address)
+        options = SMALL | {"ray": nodes.address}
+        results = rlcore.train_seeds(
+            "ppo", "CartPole-v1", 2, run_dir="runs", callbacks=FailingAt(raises=0), **options
+        )
+        assert [each.error for each in results] == ["RuntimeError: it broke", None]
+        alone = rlcore.train("ppo", "CartPole-v1", seed=1, **SMALL)
+        assert same_weights(results[1].policy, alone.policy)
+        tuned = rlcore.tune("ppo", "CartPole-v1", trials=2, finalists=1, seeds=1, **options)
+        assert len(tuned.study.trials) == 2 and tuned.score.iqm > 0
+    """)
