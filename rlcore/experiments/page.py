@@ -22,9 +22,10 @@ _POINTS, _TICKS = 80, 5
 
 @dataclasses.dataclass(frozen=True)
 class _Axis:
-    """Runs between round numbers, and places a value as a percentage of its length."""
+    """Has round numbers as its ticks, and places a value as a percentage of its length."""
 
     ticks: list[float]
+    end: float
 
     @classmethod
     def over(cls, low: float, high: float) -> "_Axis":
@@ -32,10 +33,14 @@ class _Axis:
         unit = 10.0 ** math.floor(math.log10(rough))
         gap = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough)
         first, last = math.floor(low / gap), math.ceil(high / gap)
-        return cls([gap * n for n in range(first - (first == last), last + 1 + (first == last))])
+        ticks = [gap * n for n in range(first - (first == last), last + 1 + (first == last))]
+        # A run ends just past a round number, which should not cost a whole gap.
+        if len(ticks) > 3 and high - ticks[-2] < gap / 2:
+            return cls(ticks[:-1], high)
+        return cls(ticks, ticks[-1])
 
     def place(self, values: Any) -> Any:
-        return 100 * (values - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return 100 * (values - self.ticks[0]) / (self.end - self.ticks[0])
 
     def marks(self) -> list[tuple[float, str]]:
         return [(round(self.place(tick), 2), _short(tick)) for tick in self.ticks]
