@@ -14,6 +14,10 @@ import rlcore
 from rlcore import cli
 from tests import isolation
 
+# Test processes share the cores, and a thread of torch's that spins while it waits for one that has
+# no core makes a small operator take ten times as long. It is read when torch is first imported.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
