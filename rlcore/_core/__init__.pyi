@@ -370,9 +370,10 @@ class Program:
 class CapturedPolicy:
     def __init__(
         self,
-        program: Program,
+        runner: Program | list[tuple[list[NDArray[Any]], Callable[[], None], Callable[[], None]]],
         arrays: list[NDArray[Any]],
         *,
+        inputs: int,
         seen: list[tuple[int, int]],
         action: list[int],
         recorded: list[tuple[str, int]],

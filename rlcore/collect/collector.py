@@ -328,6 +328,9 @@ class Collector:
         core, runner = self._ready(), self._choose(random)
         if isinstance(runner, PolicyRunner):
             runner.layout.tags = tuple(tags or ())
+            runner.layout.on_all_envs = not (
+                self._wait_num or self._overlap or "episodes" in limits
+            )
             runner = runner.captured(lambda: core.snapshot()[0]) or runner
         if self._successor_fields:
             core.fill_from_final_info(

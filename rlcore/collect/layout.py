@@ -24,6 +24,8 @@ class CollectorLayout:
         self.spec, self.info, self.fields, self.state = spec, info, fields, state
         self.tags: tuple[str, ...] = ()
         """The fields that the policy is not to fill."""
+        self.on_all_envs = True
+        """Every call of the policy will be for all the envs."""
         # What the policy keeps for this layout: an example of its inputs, whether it needed a mask
         # then and how many draws, and what it last built after the key that this is good for.
         self.example: dict[str, Nest] | None = None

@@ -22,16 +22,20 @@ _COST_OF_A_CHANGE = 6
 
 
 @contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Others' finalizers would be taken for a part of the call, and could free a CUDA graph in the
-    middle of a capture, which is an error."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+def undisturbed() -> Iterator[None]:
+    """For one trace at a time, since the flags of torch's modes are the whole process's.
+
+    The garbage collector is off. Others' finalizers would be taken for a part of the call, and
+    could free a CUDA graph in the middle of a capture, which is an error.
+    """
+    with randomness.lock:
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_on:
+                gc.enable()
 
 
 class Compiled(Protocol):
@@ -128,13 +132,7 @@ class Captured(Unwatched, Generic[_CompiledT]):
         `compile` gives the replay, or the reason that there can be none.
         """
         self._refresh(owner)
-        # One at a time, since the garbage collector's switch and the flags of torch's modes are
-        # the whole process's.
-        with (
-            randomness.lock,
-            _without_garbage_collection(),
-            randomness.BorrowedGenerators() as loan,
-        ):
+        with undisturbed(), randomness.BorrowedGenerators() as loan:
             entry, call = self._trace(owner, tensors, form, device, compile)
         if call is None:
             loan.undo()

@@ -3,7 +3,7 @@
 import atexit
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 _count, _rank = 1, 0
 # A group for values on the host, which NCCL does not carry.
 _on_host: Any = None
+_leaving = contextlib.ExitStack()
 
 
 def count() -> int:
@@ -42,9 +43,15 @@ def joined(device: torch.device) -> Iterator[None]:
     _on_host = None if "gloo" in dist.get_backend() else dist.new_group(backend="gloo")
     _count, _rank = dist.get_world_size(), dist.get_rank()
     try:
-        yield
+        with _leaving:
+            yield
     finally:
         _count, _rank, _on_host = 1, 0, None
+
+
+def on_leaving(function: Callable[[], object]) -> None:
+    """Call it when the ranks part, however that comes about."""
+    _leaving.callback(function)
 
 
 def mean(tensor: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from rlcore import _core, compute
 from rlcore.base import checks, seeding
 from rlcore.base.files import PathLike
 from rlcore.collect.layout import UNTRACED, CollectorLayout
-from rlcore.compute.cuda.staging import staging_for
+from rlcore.compute.cuda.staging import Staging, staging_for
 from rlcore.compute.devices import to_tensors
 from rlcore.data import agents, masks
 from rlcore.data.nest import Nest, leaves, map_leaves
@@ -25,12 +25,14 @@ from rlcore.policies import exporting
 from rlcore.policies.action_codec import ActionCodec
 from rlcore.policies.action_distribution import ActionDistribution
 from rlcore.policies.checking import ObsCheck
-from rlcore.policies.wiring import wire
+from rlcore.policies.wiring import treats_rows_apart, wire
 
 Choice: TypeAlias = tuple[Nest, Nest, dict[str, Nest]]
 """Actions in the env's units, the next state, and extras."""
 
 _ROWS = (slice(1),)
+# With fewer, a second launch costs more than stepping half of the envs takes.
+_ENVS_FOR_TWO_GROUPS = 2048
 
 
 class NetworkPolicy(nn.Module):
@@ -168,16 +170,37 @@ class NetworkPolicy(nn.Module):
                 layout.example["draws"] = np.zeros((len(ids), needs[1]), np.float32)
             layout.needed = self.needs_mask, needs[1]
         given = layout.example
+        uniform = explore and self.draws_per_step()[0]
+        if (staging := staging_for(self, self.device)) is not None:
+            return self._on_gpu(layout, given, uniform, staging) if self.capture else None
         found = self.acting.find((given,), _ROWS, self.bf16)
         if found is None:
             traceable = self.acting.may_trace and self.acting.usable() and self.device.type == "cpu"
             return UNTRACED if traceable else None
         self.acting.count(found[0])
-        if (program := found[0].program) is None:
+        if (program := found[0].program) is None or not program.row_wise:
             return None
         key = program, layout.tags
         if layout.wired[0] != key:
-            layout.wired = key, wire(program, given, explore and self.draws_per_step()[0], layout)
+            layout.wired = key, wire(program.executable, program.outputs, given, uniform, layout)
+        return layout.wired[1]
+
+    def _on_gpu(
+        self, layout: CollectorLayout, given: dict[str, Nest], uniform: int, staging: Staging
+    ) -> Any:
+        if (entry := self.graphs.find((given,), self.bf16)) is None:
+            return UNTRACED if self.graphs.may_trace else None
+        self.graphs.count(entry)
+        if (graph := entry.program) is None or not graph.is_pure:
+            return None
+        key = graph, layout.tags, layout.on_all_envs
+        if layout.wired[0] != key:
+            layout.wired, count = (key, None), layout.spec.num_envs
+            if (apart := treats_rows_apart(self)) or layout.on_all_envs:
+                halves = apart and count >= _ENVS_FOR_TWO_GROUPS and count % 2 == 0
+                relay = self.graphs.relay(self, graph, staging, self.bf16, count // (1 + halves))
+                groups = [relay.group() for _ in range(1 + halves)]
+                layout.wired = key, wire(groups, graph.outputs, given, uniform, layout)
         return layout.wired[1]
 
     def read(

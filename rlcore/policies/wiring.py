@@ -1,28 +1,32 @@
-"""Adapts a policy's compiled program to the C++ collector, by naming the arrays it uses."""
+"""Adapts a captured policy to the C++ collector, by naming the arrays it uses."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
 from rlcore import _core
 from rlcore.collect.layout import CollectorLayout
-from rlcore.compute.cpu.execution import Program
 from rlcore.compute.tracing import Ref, map_refs, refs_in
 from rlcore.data import masks
 from rlcore.data.nest import Nest, leaves, map_leaves
 from rlcore.data.spec import leaf_spaces
 
+_ROW_WISE = {nn.Linear, nn.Conv2d, nn.Embedding, nn.LayerNorm, nn.Identity, nn.LSTM, nn.GRU}
+_ROW_WISE |= {nn.Tanh, nn.ReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Sequential, nn.ModuleList, nn.Flatten}
+
 
 def wire(
-    program: Program, given: dict[str, Nest], uniform_draws: int, layout: CollectorLayout
+    runner: Any, results: Nest, given: dict[str, Nest], uniform_draws: int, layout: CollectorLayout
 ) -> _core.CapturedPolicy | None:
-    """`given` is an example of the program's inputs, which then serves as their memory.
+    """`runner` is the CPU's program or a GPU's groups, and `results` has the traced outputs.
+    `given` is an example of the inputs, which then serves as their memory.
 
     None if some output would have to be converted or refused, which the Python path does.
     """
-    action, next_state, extras = program.outputs
-    outputs: list[Ref] = refs_in(program.outputs)
+    action, next_state, extras = results
+    outputs: list[Ref] = refs_in(results)
     arrays: list[Any] = list(leaves(given))
     first = {
         name: sum(1 for _ in leaves(dict([*given.items()][:at]))) for at, name in enumerate(given)
@@ -30,7 +34,7 @@ def wire(
     count = len(arrays)
     arrays += [np.zeros(ref.shape, str(ref.storage.dtype)[6:]) for ref in outputs]
     places = iter(range(count, len(arrays)))
-    if not (program.row_wise and all(isinstance(x, Ref) for x in extras.values())):
+    if not all(isinstance(x, Ref) for x in extras.values()):
         return None
     action_at = [next(places) for _ in refs_in(action)]
     state_at = None if next_state is None else next(places)
@@ -77,8 +81,9 @@ def wire(
             return None
         stored.append((len(layout.fields), first["state"]))
     return _core.CapturedPolicy(
-        program.executable,
+        runner,
         arrays,
+        inputs=count,
         seen=seen,
         action=action_at,
         recorded=list(recorded.items()),
@@ -86,4 +91,13 @@ def wire(
         memory=None if state_at is None else (first["state"], state_at),
         stored=stored,
         stored_seen=stored_seen,
+    )
+
+
+def treats_rows_apart(policy: nn.Module) -> bool:
+    """Whether no env's action can depend on another's row, as is known of the stock modules."""
+    return all(
+        (type(module).__module__.startswith("rlcore.") or type(module) in _ROW_WISE)
+        and not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))  # noqa: SLF001
+        for module in policy.modules()
     )

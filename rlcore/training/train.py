@@ -169,7 +169,7 @@ def train(
                 inputs=describe_inputs(data, expert, net, first_weights)
                 | _given(**{OPPONENT: opponent_text}),
                 inputs_complete=bool(folder) or not (offline or shown is not None),
-                device=device.type,
+                device=str(device),
                 **chosen.options,
             )
             writes = folder if ranks.rank() == 0 else None
@@ -214,7 +214,9 @@ def _run_scope(device: torch.device) -> Iterator[contextlib.ExitStack]:
     """A stack for all that a run opens. A signal is delivered only once that has been closed."""
     joined = ranks.joined(device) if ranks.launched() else contextlib.nullcontext()
     patience, stack = contextlib.ExitStack(), contextlib.ExitStack()
-    with joined, signals.deferred(ranks.count()) as caught, patience, stack:
+    # Or an env or a callback that names no GPU would open a context on the first.
+    current = torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
+    with current, joined, signals.deferred(ranks.count()) as caught, patience, stack:
         try:
             yield stack
         finally:
@@ -249,9 +251,12 @@ def _build_learner(
 
 
 def _last_device(folder: Path | None) -> str:
-    """A run that was on a GPU goes on there if this machine has one."""
-    on_gpu = folder and (folder / RECORD).exists() and RunRecord.read(folder).device == "cuda"
-    return "auto" if on_gpu else "cpu"
+    """A run that was on a GPU goes on there or, if this machine lacks that one, on any."""
+    saved = RunRecord.read(folder).device if folder and (folder / RECORD).exists() else "cpu"
+    kind, _, index = saved.partition(":")
+    # Under torchrun each rank has a GPU of its own, and the record has only the first one's.
+    is_here = index.isdecimal() and int(index) < torch.cuda.device_count() and not ranks.launched()
+    return "cpu" if kind != "cuda" else saved if is_here else "auto"
 
 
 def _may_have_masks(folder: Path | None, saved: RunRecord | None) -> bool:

@@ -1,7 +1,6 @@
 #include "collect/collector.h"
 
-#include "bind/compute.h"
-#include "collect/program_policy.h"
+#include "bind/captured_policy.h"
 #include "python/buffer_binding.h"
 #include "python/stepper.h"
 
@@ -42,73 +41,6 @@ class PythonPolicy : public Policy {
   py::dict constants_, no_fields_;
   const StepFormat& format_;
   const BufferBinding* buffer_;
-};
-
-// A captured policy and its arrays, each with a row per env. rlcore/policies/wiring.py builds it.
-struct CapturedPolicy {
-  using Places = std::vector<std::pair<size_t, size_t>>;
-
-  // `state` and `initial` are the envs' memory, or None.
-  ProgramPolicy::Wiring wire(const StepFormat& format, Columns seen_now, Columns extras,
-                             Noise* noise, py::handle state, py::handle initial) const {
-    const size_t envs = format.shape().envs, first = binding.first_input();
-    const Program& program = binding.program();
-    ProgramPolicy::Wiring wiring;
-    wiring.slots = binding.slots(arrays);
-    const auto column = [&](size_t array) {
-      return Column{wiring.slots.at(first + array), program.slot_bytes(first + array) / envs};
-    };
-    const auto require_fit = [](size_t bytes, Columns columns, size_t index) {
-      if (index >= columns.size() || columns[index].row_bytes != bytes)
-        throw py::value_error("the policy's arrays do not match the pool's or the buffer's");
-    };
-    for (const auto& [array, index] : seen) {
-      require_fit(column(array).row_bytes, seen_now, index);
-      wiring.seen.emplace_back(first + array, index);
-    }
-    std::vector<size_t> action_bytes;
-    for (size_t array : action)
-      action_bytes.push_back(wiring.action.emplace_back(column(array)).row_bytes);
-    if (format.shape().action != action_bytes)
-      throw py::value_error("the policy's actions do not match the pool's");
-    wiring.accepts = [&layout = format.action()](size_t leaf, const std::byte* data, size_t rows) {
-      return layout.leaves()[leaf].accepts(data, rows);
-    };
-    for (const auto& [name, array] : recorded) wiring.recorded.push_back(column(array));
-    if (draws) {
-      wiring.noise = noise;
-      wiring.draws = column(draws->first);
-      wiring.uniform_draws = draws->second;
-    }
-    if (memory) {
-      const size_t bytes = program.slot_bytes(first + memory->first);
-      wiring.slots[first + memory->first] = checked_data(state, bytes);
-      wiring.memory = {column(memory->first),
-                       {checked_data(initial, bytes), bytes / envs},
-                       column(memory->second)};
-    }
-    for (const auto& [extra, array] : stored) {
-      require_fit(column(array).row_bytes, extras, extra);
-      wiring.stored.emplace_back(extra, column(array));
-    }
-    for (const auto& [extra, index] : stored_seen) {
-      require_fit(index < seen_now.size() ? seen_now[index].row_bytes : 0, extras, extra);
-      wiring.stored_seen.emplace_back(extra, index);
-    }
-    return wiring;
-  }
-
-  ProgramBinding& binding;
-  // The program's inputs and outputs, of which the other members give indices.
-  py::list arrays;
-  Places seen;
-  std::vector<size_t> action;
-  std::vector<std::pair<std::string, size_t>> recorded;
-  // The array, and how many of each env's draws are uniform.
-  std::optional<std::pair<size_t, size_t>> draws;
-  // The state, and the next one.
-  std::optional<std::pair<size_t, size_t>> memory;
-  Places stored, stored_seen;
 };
 
 // An array that takes over the memory.
@@ -209,16 +141,14 @@ class CollectorBinding {
     if (PyTuple_Check(policy.ptr())) {
       const auto [captured, noise, state, initial] =
           policy.cast<std::tuple<const CapturedPolicy*, Noise*, py::handle, py::handle>>();
-      captured_policy = captured, claimed = captured_policy->binding.claim();
+      captured_policy = captured;
+      if (captured->binding) claimed = captured->binding->claim();
       if (!collector_.extras().empty()) {
         const HeldColumns held = buffer_->extras(py::dict(), constants, py::none(), envs);
         for (size_t env = 0; env < envs; ++env) copy_row(collector_.extras(), env, held.columns, 0);
       }
-      chosen = std::make_unique<ProgramPolicy>(
-          captured_policy->binding.program(),
-          captured_policy->wire(format_, collector_.latest().seen(), collector_.extras(), noise,
-                                state, initial),
-          envs);
+      chosen = captured->policy(format_, collector_.latest().seen(), collector_.extras(), noise,
+                                state, initial);
     } else {
       chosen = std::make_unique<PythonPolicy>(policy, takes_step, std::move(constants), format_,
                                               buffer_);
@@ -234,7 +164,7 @@ class CollectorBinding {
       result["steps"] = collector_.run(*chosen, std::move(limits), rollout ? &*rollout : nullptr);
     } catch (const BadAction& bad) {
       // For the error that any policy's action gets.
-      const Columns actions = static_cast<ProgramPolicy&>(*chosen).actions();
+      const Columns actions = static_cast<WiredPolicy&>(*chosen).actions();
       const Ids env(&bad.env, 1);
       format_.checked_actions(format_.action().gather(actions, env), env);
       throw;
@@ -263,13 +193,7 @@ class CollectorBinding {
 }  // namespace
 
 void bind_collector(py::module_& module) {
-  py::class_<CapturedPolicy>(module, "CapturedPolicy")
-      .def(py::init<ProgramBinding&, py::list, CapturedPolicy::Places, std::vector<size_t>,
-                    decltype(CapturedPolicy::recorded), decltype(CapturedPolicy::draws),
-                    decltype(CapturedPolicy::memory), CapturedPolicy::Places,
-                    CapturedPolicy::Places>(),
-           "program"_a, "arrays"_a, py::kw_only(), "seen"_a, "action"_a, "recorded"_a, "draws"_a,
-           "memory"_a, "stored"_a, "stored_seen"_a, py::keep_alive<1, 2>());
+  bind_captured_policy(module);
   py::class_<CollectorBinding>(module, "Collector")
       .def(py::init<Stepper&, BufferBinding*, py::handle, size_t, bool, bool>(),
            py::keep_alive<1, 2>(), py::keep_alive<1, 3>())

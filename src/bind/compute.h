@@ -11,7 +11,7 @@ namespace rlcore {
 class ProgramBinding {
  public:
   // The slots are scratch, then the arrays of `fixed`, then the inputs, and then the outputs, each
-  // of which is a dtype and a shape. rlcore/compute/program.py gives the form of `phases`.
+  // of which is a dtype and a shape. rlcore/compute/cpu/layout.py gives the form of `phases`.
   ProgramBinding(const py::list& phases, size_t scratch_bytes, py::list fixed,
                  const std::vector<size_t>& input_bytes, const py::list& outputs);
 

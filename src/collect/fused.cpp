@@ -1,8 +1,7 @@
-// Collection in which each thread runs both the policy and its own native envs for many steps. The
-// results are those of the lockstep loop, bit for bit.
+// Collection in which a captured policy paces the native envs, on its own threads, for many steps.
+// The results are those of the lockstep loop, bit for bit.
 #include "base/waiting.h"
-#include "collect/program_policy.h"
-#include "compute/parallel.h"
+#include "collect/wired_policy.h"
 #include "pool/native_pool.h"
 
 namespace rlcore {
@@ -16,17 +15,16 @@ constexpr double kWorkPerNanosecond = 30;
 }  // namespace
 
 bool Collector::run_fused(Policy& any_policy, int64_t steps_per_env) {
-  auto* policy = dynamic_cast<ProgramPolicy*>(&any_policy);
+  auto* policy = dynamic_cast<WiredPolicy*>(&any_policy);
   auto* pool = dynamic_cast<NativePool*>(&pool_);
   const size_t envs = pool_.shape().envs;
   if (!policy || !pool || policy->fills_extras() || pool->in_flight()) return false;
   // Tiles are too coarse to share slow envs evenly among threads.
   const double env_nanoseconds = pool->step_nanoseconds();
   if (env_nanoseconds > kSlowStepNanoseconds) return false;
-  const size_t work = policy->work_per_step() + envs * env_nanoseconds * kWorkPerNanosecond;
-  const size_t tile = policy->tile(), tiles = (envs + tile - 1) / tile;
+  const auto env_work = static_cast<size_t>(envs * env_nanoseconds * kWorkPerNanosecond);
   // With no threads to gain from, it would only add a rollout.
-  if (tiles == 1 && !rollout_) return false;
+  if (!policy->is_divisible() && !rollout_) return false;
 
   const size_t longest =
       std::min<size_t>(std::max<size_t>(kRowsPerStretch / envs, 1), steps_per_env);
@@ -34,7 +32,6 @@ bool Collector::run_fused(Policy& any_policy, int64_t steps_per_env) {
   RolloutStorage& rollout =
       rollout_ ? *rollout_ : scratch.emplace(pool_.shape(), recorded_, longest * envs);
   const Results shown = latest();
-  policy->read_from(shown);
   for (auto left = static_cast<size_t>(steps_per_env); left > 0;) {
     host.check_interrupt();
     const size_t steps = std::min(left, longest);
@@ -44,16 +41,13 @@ bool Collector::run_fused(Policy& any_policy, int64_t steps_per_env) {
     use_pool([&] {
       Released released;
       const double start = now();
-      for_each_job(tiles, steps * work, [&](size_t job) {
-        const size_t first = job * tile;
-        const Ids ids = pool->all().subspan(first, std::min(tile, envs - first));
-        for (size_t row = first_row + first; row < rollout.rows(); row += envs) {
-          policy->act_on_tile(ids, shown, actions_.columns(), {});
-          rollout.write_choice(row, ids, shown, actions_.columns(), recorded_);
-          pool->step_range(first, ids.size(), actions_.columns(), shown);
-          rollout.write_outcome(row, ids, shown);
-        }
-      });
+      const auto take_step = [&](size_t step, Ids ids) {
+        const size_t first = ids[0], row = first_row + step * envs + first;
+        rollout.write_choice(row, ids, shown, actions_.columns(), recorded_);
+        pool->step_range(first, ids.size(), actions_.columns(), shown);
+        rollout.write_outcome(row, ids, shown);
+      };
+      policy->run({pool->all(), shown, actions_.columns(), steps, left > 0, env_work, take_step});
       // The envs are counted with the policy: timing them apart would cost more than they do.
       seconds_acting_ += now() - start;
       for (size_t row = first_row; row < rollout.rows(); row += envs) store_recorded(rollout, row);

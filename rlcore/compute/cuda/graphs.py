@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rlcore.compute import randomness, ranks
-from rlcore.compute.captured import Captured
+from rlcore.compute.captured import Captured, Entry, undisturbed
+from rlcore.compute.cuda.relay import Relay
 from rlcore.compute.cuda.runtime import Runtime
 from rlcore.compute.cuda.staging import Staging, staging_for
 from rlcore.compute.traced_call import TracedCall, drawing_from
@@ -26,6 +28,10 @@ class Graph:
     ) -> None:
         self.draws = [draw for draw, _ in call.draws]
         self._is_random = any(each.ordered for each in call.recorder.trace.operations)
+        writes = any(storage.written for storage in call.recorder.trace.externals)
+        self.is_pure = not (self._is_random or self.draws or writes)
+        """Its outputs follow from its inputs and the weights, and it changes nothing."""
+        self.outputs, self.relays = call.outputs, dict[int, Relay]()
         given, drawn = map_leaves(_cloned, (inputs, tuple(tensor for _, tensor in call.draws)))
         self._inputs = [tensor for tensor in leaves((given, drawn)) if tensor is not None]
 
@@ -37,6 +43,12 @@ class Graph:
             self._replay, self._outputs = cuda.capture(replayed)
         finally:
             call.undo()
+        self.example = given, self._outputs
+        """The tensors of the latest call, and of its result."""
+
+    def release(self) -> None:
+        """Free the CUDA graph now, whoever still holds this."""
+        del self._replay
 
     def run(self, inputs: Nest) -> Nest:
         """`inputs` is the function's, and then what `draws` gave."""
@@ -71,24 +83,43 @@ class OnCuda(Captured[Graph]):
     ) -> Nest:
         staging = staging_for(owner, device)
         assert staging is not None
+        with self._modes_on(device, bf16):
+            if not capture:
+                return self.in_torch(owner, staging.upload(inputs))
+            return self._captured(owner, inputs, staging, bf16)
+
+    def find(self, inputs: Nest, bf16: bool) -> Entry[Graph] | None:
+        """The entry for such a call now."""
+        form = map_leaves(_form, inputs), bf16
+        return next((each for each in self.entries if each.form == form and each.holds()), None)
+
+    def relay(self, owner: object, graph: Graph, staging: Staging, bf16: bool, rows: int) -> Relay:
+        """A pure graph's function, captured again for this many of its rows."""
+        if rows not in graph.relays:
+            function = functools.partial(self.function, owner)
+            with self._modes_on(staging.cuda.device, bf16), undisturbed():
+                example = map_leaves(lambda x: x if x is None else x[:rows], graph.example)
+                graph.relays[rows] = Relay(staging.cuda, function, *example)
+        return graph.relays[rows]
+
+    @contextlib.contextmanager
+    def _modes_on(self, device: torch.device, bf16: bool) -> Iterator[None]:
         # Without the cache, which would keep casts of weights from before an optimiser's step.
         lower = torch.autocast(device.type, torch.bfloat16, bf16, cache_enabled=False)
         # Autograd's own thread for a GPU lets go of a step's nodes late, and the tracer does not
         # see what runs on it.
         with self.modes(), lower, torch.autograd.set_multithreading_enabled(False):
-            if not capture:
-                return self.in_torch(owner, staging.upload(inputs))
-            return self._captured(owner, inputs, staging, bf16)
+            yield
 
     def _captured(self, owner: object, inputs: Nest, staging: Staging, bf16: bool) -> Nest:
-        form = map_leaves(_form, inputs), bf16
-        entry = next((each for each in self.entries if each.form == form and each.holds()), None)
+        entry = self.find(inputs, bf16)
         missing = entry is None
         if self.is_collective:
             # A trace talks to the other ranks too, so if one of them traces, all do.
             missing, spent = ranks.anywhere(missing, not self.may_trace)
             entry, missing = None if missing else entry, missing and not spent
         if missing and self.may_trace:
+            form = map_leaves(_form, inputs), bf16
             inputs = map_leaves(_cloned, staging.upload(inputs))
             compile = functools.partial(self._compile, staging.cuda, owner, inputs)
             # A parameter's autograd node keeps the stream that made it. One from the default
@@ -107,7 +138,16 @@ class OnCuda(Captured[Graph]):
     def _compile(self, cuda: Runtime, owner: object, inputs: Nest, call: TracedCall) -> Graph | str:
         if call.watcher.gradients:
             return "uses the parameters' `grad`, which a GPU's graph cannot keep"
-        return Graph(cuda, functools.partial(self.function, owner), inputs, call)
+        graph = Graph(cuda, functools.partial(self.function, owner), inputs, call)
+        if self.is_collective:
+            ranks.on_leaving(functools.partial(self._drop, weakref.ref(graph)))
+        return graph
+
+    def _drop(self, reference: weakref.ref[Graph]) -> None:
+        """Destroying a process group hangs for as long as a graph with its NCCL calls is alive."""
+        if (graph := reference()) is not None:
+            self.entries = [each for each in self.entries if each.program is not graph]
+            graph.release()
 
 
 def _cloned(leaf: Any) -> Any:

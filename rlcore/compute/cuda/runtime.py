@@ -14,17 +14,25 @@ _WARM_UP_CALLS = 3
 
 
 class Runtime:
-    """Work goes to the current stream or, with `side`, to a second one. Only `finish` waits."""
+    """Work goes to the current stream or, with `side`, to a second one. Only `finish` waits.
+
+    torch opens a context on the current GPU to pin memory or to switch streams, so those calls are
+    made with this one current.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._side = torch.cuda.Stream(device)
 
     def pinned(self, size: int) -> Tensor:
-        return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+        with torch.cuda.device(self.device):
+            return torch.empty(size, dtype=torch.uint8, pin_memory=True)
 
     def copy(self, to: Tensor, source: Tensor, *, side: bool = False) -> None:
-        with torch.cuda.stream(self._stream(side)):
+        if not side:
+            to.copy_(source, non_blocking=True)
+            return
+        with torch.cuda.device(self.device), torch.cuda.stream(self._side):
             to.copy_(source, non_blocking=True)
 
     def mark(self, *, side: bool = False) -> Any:
@@ -48,7 +56,10 @@ class Runtime:
                 function()
             graph = torch.cuda.CUDAGraph()
             # Other threads, such as a data loader's, may go on using the GPU.
-            with torch.cuda.graph(graph, stream=self._side, capture_error_mode="thread_local"):
+            capturing = torch.cuda.graph(
+                graph, stream=self._side, capture_error_mode="thread_local"
+            )
+            with _own_workspace(), capturing:
                 outputs = function()
         return graph.replay, outputs
 
@@ -64,6 +75,19 @@ class Runtime:
 
     def _stream(self, side: bool) -> torch.cuda.Stream:
         return self._side if side else torch.cuda.current_stream(self.device)
+
+
+@contextlib.contextmanager
+def _own_workspace() -> Iterator[None]:
+    """Has cuBLAS take a capture's workspace from that graph's own memory.
+
+    Graphs on one stream would share one, which torch 2.13 frees with the first of them to go.
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 def for_device(device: torch.device) -> Runtime | None:

@@ -30,6 +30,11 @@ def staging_for(owner: object, device: torch.device) -> "Staging | None":
     return staging
 
 
+def span(size: int) -> int:
+    """The bytes that an array of this size takes among others."""
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
 class Staging:
     """Two pinned buffers, each with a twin on the device, that take turns.
 
@@ -94,7 +99,7 @@ class Staging:
     def _claim(self, arrays: list[NDArray[Any]]) -> tuple[list[NDArray[Any]], list[Tensor], int]:
         """Where they go in the next slot, on both sides, and the bytes that takes."""
         self.cuda.finish(self._next.copied)
-        spans = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays]
+        spans = [span(array.nbytes) for array in arrays]
         if sum(spans) > len(self._next.host):
             self._next = _Slot(self.cuda, sum(spans))
         form = tuple((array.dtype, array.shape) for array in arrays)
@@ -119,12 +124,12 @@ class _Slot:
     def views(self, form: Any, spans: list[int]) -> tuple[list[NDArray[Any]], list[Tensor]]:
         if form not in self._forms:
             start, (places, tensors) = 0, self._forms.setdefault(form, ([], []))
-            for (dtype, shape), span in zip(form, spans, strict=True):
+            for (dtype, shape), size in zip(form, spans, strict=True):
                 places.append(place := np.ndarray(shape, dtype, self.host.numpy().data, start))
                 kind = torch.from_numpy(place).dtype
                 with torch.inference_mode(False):
                     tensors.append(self.device[start : start + place.nbytes].view(kind).view(shape))
-                start += span
+                start += size
         return self._forms[form]
 
 

@@ -6,9 +6,9 @@ import random
 from collections import deque
 
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlcore.data.nest import leaves
+from rlcore.compute.tracing import map_refs, refs_in
 
 
 class Event:
@@ -23,7 +23,7 @@ class Simulated:
     def __init__(self, seed=None):
         self.random = None if seed is None else random.Random(seed)
         self.queues = {False: deque(), True: deque()}
-        self.copies, self.captures, self.replays = [], 0, 0
+        self.copies, self.captures, self.replays, self.waits = [], 0, 0, 0
 
     def launch(self, work, *, side=False):
         """`work` is a function, or an event that holds the stream back."""
@@ -55,6 +55,7 @@ class Simulated:
         self.launch(event, side=side)
 
     def finish(self, event):
+        self.waits += 1
         while not event.reached:
             assert self.advance(), "the host waits for an event that will never come"
 
@@ -63,15 +64,42 @@ class Simulated:
 
     def capture(self, function):
         self.captures += 1
-        outputs = function()
-        graph = make_fx(lambda: [x for x in leaves(function()) if x is not None])()
+        with _Kernels() as kernels:
+            outputs = function()
 
         def replay():
             self.replays += 1
-            with torch.no_grad():
-                for output, value in zip(
-                    (x for x in leaves(outputs) if x is not None), graph(), strict=True
-                ):
-                    output.copy_(value)
+            self.launch(kernels.run)
 
         return replay, outputs
+
+
+class _Kernels(TorchDispatchMode):
+    """As a CUDA graph does, it repeats each operation on the memory that it first had."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        assert torch.Tag.data_dependent_output not in func.tags, "a capture cannot read the device"
+        result = func(*args, **kwargs or {})
+        if not (func.is_view or torch.Tag.inplace_view in func.tags):
+            memory = map_refs(torch.Tensor.detach, (args, kwargs or {}, result), torch.Tensor)
+            self.calls.append((func, *memory))
+        return result
+
+    @torch.no_grad()
+    @torch.autocast("cpu", enabled=False)
+    def run(self):
+        for func, args, kwargs, first in self.calls:
+            now = func(*args, **kwargs)
+            for place, value in zip(
+                *(refs_in(x, torch.Tensor) for x in (first, now)), strict=False
+            ):
+                if place.data_ptr() != value.data_ptr():
+                    place.copy_(value)

@@ -64,6 +64,26 @@ def test_captured_acting_matches_eager(kind, env, settings):
     torch.testing.assert_close(rollout(True), rollout(False))
 
 
+@pytest.mark.parametrize("settings", [{}, {"memory": "lstm"}], ids=str)
+def test_acting_in_groups_matches_eager(settings):
+    def rollouts(capture):
+        with pool("Pendulum-v1", 8192) as envs:
+            learner = build(rlcore.PPO, envs.spec, settings | {"capture": capture}, device="cuda")
+            return vars(rlcore.Collector(learner.policy, envs).rollout(10))
+
+    torch.testing.assert_close(rollouts(True), rollouts(False), rtol=1e-2, atol=1e-2)
+
+
+def test_a_graph_outlives_another_on_its_stream():
+    cuda, x = Runtime(torch.device("cuda", 0)), torch.ones(4096, 640, device="cuda")
+    (kept, product), dropped = (cuda.capture(lambda: x.T @ x) for _ in range(2))
+    del dropped
+    torch.cuda.empty_cache()
+    product.zero_()
+    kept()
+    assert product.eq(4096).all()
+
+
 def test_uploads_stay_whole_behind_a_busy_device():
     staging, results = Staging(Runtime(torch.device("cuda", 0))), []
     for number in range(50):

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import random
 
 import numpy as np
 import pytest
@@ -107,22 +108,82 @@ def test_acting_through_pinned_memory_gives_the_same_steps(kind, env, settings, 
     plain, cuda = rollout(), switch_to_gpu()
     for capture in (False, True):
         torch.testing.assert_close(rollout(capture), plain, rtol=0, atol=0)
-    assert 1 <= cuda.captures <= 2
+    assert 1 <= cuda.captures <= 4
 
 
-def test_a_step_and_an_update_are_each_one_upload_and_one_launch(switch_to_gpu):
+@pytest.mark.parametrize(("count", "groups"), [(4, 1), (2048, 2)])
+def test_the_launches_copies_and_waits_of_a_step_and_an_update(count, groups, switch_to_gpu):
+    def counted(work):
+        cuda.copies, cuda.replays, cuda.waits = [], 0, 0
+        return work(), (len(cuda.copies), cuda.replays, cuda.waits)
+
     cuda = switch_to_gpu()
-    with pool("Pendulum-v1") as envs:
-        learner = build(rlcore.PPO, envs.spec, {"capture": True, "epochs": 2})
+    with pool("Pendulum-v1", count) as envs:
+        settings = {"capture": True, "epochs": 2, "batch_size": 2 * count}
+        learner = build(rlcore.PPO, envs.spec, settings)
         collector = rlcore.Collector(learner.policy, envs)
         learner.update(collector.rollout(5))
-        cuda.copies, cuda.replays = [], 0
-        rollout = collector.rollout(5)
-        # Uploads are on the side stream.
-        assert ([side for side, _ in cuda.copies], cuda.replays) == ([True, False] * 5, 5)
-        cuda.copies, cuda.replays = [], 0
-        learner.update(rollout)
-        assert ([side for side, _ in cuda.copies], cuda.replays) == ([True], 1)
+        rollout, figures = counted(lambda: collector.rollout(5))
+        assert learner.policy.graphs.entries[0].program.relays.keys() == {count // groups}
+        assert figures == (2 * 5 * groups, 5 * groups, 5 * groups)
+        # That wait is for the upload before last, which has long finished.
+        assert counted(lambda: learner.update(rollout))[1] == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "env", "settings"),
+    [
+        (rlcore.PPO, "CartPole-v1", {"memory": "gru", "memory_size": 4}),
+        (rlcore.SAC, "Pendulum-v1", {}),
+        (rlcore.R2D2, "CartPole-v1", {"memory_size": 4}),
+    ],
+)
+def test_groups_give_the_same_steps_however_late_the_device_is(kind, env, settings, switch_to_gpu):
+    def steps(cuda=None):
+        with pool(env, 2050) as envs:
+            learner = build(kind, envs.spec, settings | {"capture": True})
+            buffer = replay(learner, envs, 200_000) if kind is rlcore.R2D2 else None
+            collector = rlcore.Collector(learner.policy, envs, buffer)
+            collector.rollout(1)
+            if cuda:
+                cuda.random = random.Random(0)
+            # Longer than a stretch of the native loop, and then for only some of the envs.
+            rollout = vars(collector.rollout(18))
+            return rollout, [vars(each) for each in collector.episodes(3, max_length=3)]
+
+    plain = steps()
+    torch.testing.assert_close(steps(switch_to_gpu()), plain, rtol=1e-4, atol=1e-4)
+
+
+def test_a_network_that_may_mix_rows_is_given_the_batches_that_it_would_get_eagerly(switch_to_gpu):
+    class Centre(torch.nn.Module):
+        def forward(self, obs):
+            return obs - obs.mean(0)
+
+    def steps(capture):
+        with pool("Pendulum-v1", 2048) as envs:
+            config = rlcore.PPO.Config(hidden=(8,), capture=capture)
+            policy = rlcore.PPO(envs.spec, config, net=Centre, seed=0).policy
+            collector = rlcore.Collector(policy, envs)
+            return [vars(x) for x in (collector.rollout(2), *collector.episodes(3, max_length=2))]
+
+    cuda = switch_to_gpu()
+    torch.testing.assert_close(steps(True), steps(False), rtol=0, atol=0)
+    assert cuda.replays >= 2
+
+
+@pytest.mark.parametrize("capture", [False, True])
+def test_with_bf16_ppo_acts_at_the_precision_that_it_learns_at(capture, switch_to_gpu):
+    switch_to_gpu()
+    with pool("Acrobot-v1") as envs:
+        settings = {"bf16": True, "capture": capture, "epochs": 1, "batch_size": 999}
+        learner = build(rlcore.PPO, envs.spec, settings)
+        learner.policy.network.head.layers[-1].weight.data *= 300
+        rollout = rlcore.Collector(learner.policy, envs).rollout(20)
+    exact = build(rlcore.PPO, envs.spec, settings | {"bf16": False})
+    exact.load_state_dict(learner.state_dict())
+    assert learner.update(rollout).metrics["approx_kl"] < 2e-8
+    assert exact.update(rollout).metrics["approx_kl"] > 2e-7
 
 
 def test_replay_gathers_into_staging_and_each_priority_reaches_its_own_row(
@@ -171,7 +232,7 @@ def test_without_cuda_asking_for_it_is_one_line_and_auto_says_cpu(capsys):
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn", "r2d2", "sac"])
-def test_a_captured_run_that_evaluates_eagerly_between_its_steps(name, switch_to_gpu):
+def test_a_captured_run_evaluates_between_its_steps(name, switch_to_gpu):
     cuda = switch_to_gpu()
     options = {"num_envs": 2, "horizon": 8, "hidden": (8,), "steps": 120, "eval_every": 40}
     options |= {"epochs": 1} if name == "ppo" else {"warm_up": 60, "steps_per_update": 16}
