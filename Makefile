@@ -51,7 +51,7 @@ reproduce: install .venv/bench
 wheelhouse:
 	rm -rf $@
 	$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $(TARGET_PYTHON) \
-	  --dest $@ cloudpickle gymnasium rich safetensors tyro pybind11 scikit-build-core \
+	  --dest $@ ale-py cloudpickle gymnasium rich safetensors tyro pybind11 scikit-build-core \
 	  hypothesis pytest-benchmark pytest-timeout pytest-xdist
 	rm $@/numpy-*
 
