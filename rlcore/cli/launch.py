@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import gc
 import json
 import os
 import shlex
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import rlcore
+from rlcore.base import importing
 from rlcore.checkpoints.folder import RECORD
 from rlcore.cli.common import as_flag, counted, stdout_kept_clear
 from rlcore.cli.saved_run import EnvFlags, named_opponent
@@ -92,9 +92,8 @@ def launch(options: Options, learner: str, env: str, run_dir: Path | None, **mor
     """`more` is for `rlcore.train`."""
     more |= arguments(options, env)
     with stdout_kept_clear():
-        train = rlcore.train
-        # What torch's import made stays to the end, so the garbage collector need not go over it.
-        gc.freeze()
+        with importing.for_good():
+            train = rlcore.train
         try:
             run = train(learner, run_dir=run_dir, **more)
         except KeyboardInterrupt:

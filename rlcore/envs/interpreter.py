@@ -35,7 +35,9 @@ _PROGRAM = """\
 import sys
 numbers, sys.path[:] = map(int, sys.argv[1].split()), sys.argv[2:]
 del sys.argv[1:]
-from {module} import main
+from rlcore.base import importing
+with importing.for_good():
+    from {module} import main
 main(*numbers)
 """
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import gc
 import pickle
 import signal
 import socket
@@ -13,6 +12,7 @@ from multiprocessing.connection import Connection, wait
 
 import cloudpickle
 
+from rlcore.base import importing
 from rlcore.envs import interpreter
 from rlcore.envs.closing import CLOSE_SECONDS
 from rlcore.experiments.jobs import Job, OnProgress, Progress, Reply, lost
@@ -108,12 +108,8 @@ def main(parent: int, descriptor: int) -> None:
     connection = interpreter.serve_parent(parent, descriptor)
     # `train` saves before it lets this signal end the process.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    # What the imports make stays to the end, so the garbage collector need never go over it.
-    gc.disable()
-    from rlcore.experiments.job_runner import JobRunner
-
-    gc.freeze()
-    gc.enable()
+    with importing.for_good():
+        from rlcore.experiments.job_runner import JobRunner
 
     def report(progress: Progress) -> bool:
         _send(connection, progress)
