@@ -1,5 +1,6 @@
 """Learning curves as a Matplotlib figure."""
 
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,8 @@ from rlcore.checkpoints.folder import METRICS, read_metrics
 from rlcore.errors import Error, require_extra
 from rlcore.experiments.groups import find_runs, grouped
 from rlcore.experiments.statistics import mean_and_range
+
+_LABEL_WIDTH, _LINE_INCHES = 80, 0.16
 
 
 def draw(folders: Iterable[PathLike], x: str, y: str) -> Any:
@@ -36,12 +39,17 @@ def draw(folders: Iterable[PathLike], x: str, y: str) -> Any:
         lines.append(line)
         seeds = f"{len(curves)} seed{'s' * (len(curves) > 1)}"
         words = f"{group.learner} on {group.env}", group.differences, seeds
-        labels.append(", ".join(filter(None, words)))
+        labels.append(textwrap.fill(", ".join(filter(None, words)), _LABEL_WIDTH))
     if not lines:
         raise Error(f"none of the runs has logged {y!r} yet")
 
+    # Below the axes, since tuned settings make labels that would hide the curves.
+    figure.set_figheight(4 + _LINE_INCHES * sum(label.count("\n") + 1.3 for label in labels))
+    offset = require_extra("matplotlib.transforms", "plot").ScaledTranslation
+    below = {"loc": "upper left", "bbox_to_anchor": (0, 0), "borderaxespad": 0, "borderpad": 0}
+    below["bbox_transform"] = axes.transAxes + offset(0, -0.6, figure.dpi_scale_trans)
     texts = [
-        *axes.legend(lines, labels, frameon=False).get_texts(),
+        *axes.legend(lines, labels, frameon=False, fontsize=9, **below).get_texts(),
         axes.set_xlabel(x),
         axes.set_ylabel(y),
     ]
