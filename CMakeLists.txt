@@ -7,7 +7,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 option(RLCORE_WERROR "Treat compiler warnings as errors" OFF)
-set(RLCORE_SANITIZE "" CACHE STRING "Build the core's own tests with -fsanitize=<this>, not the module")
+option(RLCORE_CORE_TESTS "Build the core's own tests, not the module" OFF)
+set(RLCORE_SANITIZE "" CACHE STRING "Build with -fsanitize=<this>")
 
 # Without contraction into fused multiply-adds, the envs give the same bits everywhere.
 add_compile_options(-Wall -Wextra -ffp-contract=off $<$<BOOL:${RLCORE_WERROR}>:-Werror>)
@@ -46,7 +47,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
                       -mfma)
 endif()
 
-if(RLCORE_SANITIZE)
+if(RLCORE_CORE_TESTS)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/core/*.cpp)
   add_executable(core_tests ${test_sources})
   target_link_libraries(core_tests PRIVATE core)

@@ -143,7 +143,8 @@ std::vector<float> layer_and_gradient(int32_t rows, int32_t inputs, int32_t outp
 
 TEST(a_layer_of_any_size_is_right_and_alike_on_any_threads) {
   for (int32_t rows : {1, 17, 64, 333}) {
-    for (const auto& [inputs, outputs] : {std::pair{1, 1}, {3, 64}, {70, 2}, {33, 47}}) {
+    for (const auto& sizes : {std::pair{1, 1}, {3, 64}, {70, 2}, {33, 47}}) {
+      const int32_t inputs = sizes.first, outputs = sizes.second;
       for (int32_t tile : {16, 48, 64})
         check_alike_on_any_threads([=] { return layer_and_gradient(rows, inputs, outputs, tile); });
     }

@@ -16,7 +16,8 @@ TEST(every_part_of_a_job_runs_exactly_once) {
   CHECK(runs[0] == 4000 && runs[1] == 3000 && runs[2] == 2000 && runs[3] == 1000);
 }
 
-TEST(threads_change_no_byte_of_any_env) {
+TEST(every_env_gives_the_same_bytes_on_any_threads_and_processor) {
+  uint64_t digest = 0;
   for (const EnvType& type : builtin_envs()) {
     for (size_t envs : {1, 4099}) {
       NativePool alone(native_env(type), std::vector<int32_t>(envs, 5), 1),
@@ -35,8 +36,13 @@ TEST(threads_change_no_byte_of_any_env) {
         const Column left = alone.outputs().all()[c], right = shared.outputs().all()[c];
         CHECK(std::memcmp(left.data, right.data, envs * left.row_bytes) == 0);
       }
+      const Column obs = alone.outputs().obs()[0];
+      for (size_t at = 0; at < envs * obs.row_bytes; ++at)
+        digest = mix_bits(digest + static_cast<uint64_t>(obs.data[at]));
     }
   }
+  // The Python tests hold these envs to Gymnasium's, and this holds other processors to those.
+  CHECK(digest == 0x87e09f389be6d4d4);
 }
 
 TEST(slow_envs_with_records_and_info_are_shared_out_one_by_one) {
