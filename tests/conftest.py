@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -25,6 +26,12 @@ hypothesis.settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 TESTS = Path(__file__).parent
+
+
+def pytest_collection_finish():
+    """What the imports made stays to the end, so the garbage collector need not go over it."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -96,6 +103,17 @@ def run_script(start_script):
 
 
 @pytest.fixture
+def run_lightly(run_script):
+    """Calls a test module's function in a new process, which forks far sooner than this one."""
+
+    def run(function, *args):
+        source = f"from {function.__module__} import *\n{function.__name__}(*{args!r})"
+        run_script(source)
+
+    return run
+
+
+@pytest.fixture
 def run_privately(tmp_path):
     """Runs a script in a network namespace of its own, with any arguments for Python first."""
     if not isolation.can_be_private():
@@ -119,7 +137,9 @@ def command(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(sys, "path", sys.path.copy())
 
     def run(line):
-        monkeypatch.setattr(sys, "argv", ["rlcore", *line.split()])
+        monkeypatch.setattr(
+            sys, "argv", ["rlcore", *(line.split() if isinstance(line, str) else line)]
+        )
         cli.main()
         return capfd.readouterr().out
 

@@ -57,7 +57,11 @@ REMEMBERING = {"memory": "gru", "memory_size": 16, "steps": 16_000, "eval_every"
     ],
 )
 def test_each_learner_learns_from_actors(name, env, settings, score):
-    run = rlcore.train(name, env, **QUICK | settings)
+    def fall_behind(ctx):
+        """Or a quick learner's actors might always have its newest weights."""
+        time.sleep(0.1 * (0 < ctx.updates < 4))
+
+    run = rlcore.train(name, env, callbacks=fall_behind, **QUICK | settings)
     assert run.score >= score
     assert 0 < max(record["lag"] for record in run.history) <= run.history[-1]["updates"]
     assert getattr(run.config, "vtrace", True)

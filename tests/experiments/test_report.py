@@ -110,7 +110,7 @@ def test_runs_of_the_first_format_are_reported():
     runs = rlcore.report(STORED).runs
     assert len(runs) == 10
     assert {run.status for run in runs} == {"finished"}
-    assert [run.folder.name for run in runs if run.score is None] == ["bc"]
+    assert [run.folder.name for run in runs if run.score is None] == ["iql"]
 
 
 def test_a_run_is_unfinished_again_once_it_is_extended(tmp_path):

@@ -171,8 +171,12 @@ def test_a_newer_format_and_a_buffer_too_large_are_refused_by_name(tmp_path):
             ReplayBuffer.load(path, backing=backing)
 
 
-def test_kills_during_a_save_leave_a_file_that_loads(tmp_path):
-    path, rng = tmp_path / "buffer", random.Random(0)
+def test_kills_during_a_save_leave_a_file_that_loads(run_lightly):
+    run_lightly(kill_savers)
+
+
+def kill_savers():
+    path, rng = Path("buffer"), random.Random(0)
     buffer = ReplayBuffer(
         5000, rlcore.Spec(spaces.Box(0, 2**40, (99,), np.int64), SCALARS.action_space)
     )
@@ -196,11 +200,11 @@ def test_kills_during_a_save_leave_a_file_that_loads(tmp_path):
             saver.kill()
             saver.join()
             assert saver.exitcode == -9
-        interrupted += (tmp_path / ".buffer.partial").exists()
+        interrupted += Path(".buffer.partial").exists()
         assert len(ReplayBuffer.load(path)) == 4000
     buffer.save(path)
     assert interrupted > 0
-    assert list(tmp_path.iterdir()) == [path]
+    assert list(Path().iterdir()) == [path]
 
 
 def test_a_failed_write_names_the_file_and_keeps_the_earlier_one(run_script):

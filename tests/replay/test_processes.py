@@ -105,11 +105,14 @@ def test_it_can_be_given_to_a_pool_of_processes_but_not_pickled():
         pickle.dumps(buffer)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"frame_stack": 2, "sequences": rlcore.Sequences(3, 2, 2, np.zeros((1, 9), np.int64))}],
-)
-def test_kills_at_random_moments_tear_no_row_and_block_nobody(settings):
+@pytest.mark.parametrize("sequences", [False, True])
+def test_kills_at_random_moments_tear_no_row_and_block_nobody(sequences, run_lightly):
+    run_lightly(kill_writers_and_a_reader, sequences)
+
+
+def kill_writers_and_a_reader(sequences):
+    windows = rlcore.Sequences(3, 2, 2, np.zeros((1, 9), np.int64))
+    settings = {"frame_stack": 2, "sequences": windows} if sequences else {}
     buffer, context, rng = shared(**settings), multiprocessing.get_context("fork"), random.Random(0)
     write(buffer, 0, 20)
 
