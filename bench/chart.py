@@ -1,4 +1,4 @@
-"""Draws docs/speed.svg from the README's table of speeds: `python -m bench.chart`."""
+"""Draws docs/images/speed.svg from the README's table of speeds: `python -m bench.chart`."""
 
 import re
 from pathlib import Path
@@ -24,4 +24,4 @@ axes.xaxis.set_major_formatter("{x:g}x")
 axes.invert_yaxis()
 axes.tick_params(which="both", length=0)
 axes.spines[["top", "right", "bottom"]].set_visible(False)
-figure.savefig(ROOT / "docs" / "speed.svg", metadata={"Date": None, "Creator": None})
+figure.savefig(ROOT / "docs/images/speed.svg", metadata={"Date": None, "Creator": None})

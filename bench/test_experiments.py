@@ -1,4 +1,4 @@
-"""Seeds, tuning and reports, each as a whole process, and what signals do to them."""
+"""Tuning and reports, each as a whole process, and what signals do to an experiment."""
 
 import dataclasses
 import json
@@ -7,36 +7,15 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
 import rlcore
+from bench.processes import RLCORE, timed
+from bench.test_trainers import PPO
 from rlcore.training.record import RunRecord
-
-RLCORE = [sys.executable, "-m", "rlcore"]
-SEEDS = (
-    "train ppo CartPole-v1 --steps 100000 --num-envs 16 --horizon 128 --batch-size 256 --epochs 4"
-)
-
-
-def timed(command, **options):
-    words = [*RLCORE, *command.split()] if isinstance(command, str) else command
-    start = time.perf_counter()
-    done = subprocess.run(words, check=True, capture_output=True, text=True, **options)
-    return time.perf_counter() - start, done.stdout.splitlines()[-1]
-
-
-@pytest.mark.parametrize("seeds", [1, 32])
-def test_seeds(seeds, note):
-    """Rejax pins an older Gymnasium, so it runs under a Python of its own."""
-    ours, said = timed(SEEDS + f" --seeds {seeds}" * (seeds > 1))
-    note(f"{seeds} seeds of PPO: {ours:.1f} s; {said}")
-    if python := os.environ.get("REJAX_PYTHON"):
-        theirs, said = timed([python, Path(__file__).with_name("rejax_seeds.py"), str(seeds)])
-        note(f"  Rejax: {theirs:.1f} s, {theirs / ours:.2f} times as long; {said}")
 
 
 @pytest.mark.parametrize(
@@ -70,7 +49,7 @@ def test_report(groups, note, tmp_path):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("command", "runs"),
-    [(f"{SEEDS} --seeds 40", 40), ("tune ppo CartPole-v1 --steps 50000 --trials 30", 50)],
+    [(f"train {PPO} --seeds 40", 40), ("tune ppo CartPole-v1 --steps 50000 --trials 30", 50)],
     ids=["seeds", "tune"],
 )
 def test_signals_at_random_moments(command, runs, note, tmp_path):
