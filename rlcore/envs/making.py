@@ -35,8 +35,9 @@ def make(
         num_envs: By default 1, or as many as a list or vector env has.
         seed: An int is spread into a stream per env; a list gives env i `reset(seed=seed[i])`.
         workers: Processes, or threads for native envs; 0 stays in the caller. By default the usable
-            cores, or 0 for an instance.
+            cores (affinity and cgroup quota, shared among torchrun's ranks), or 0 for an instance.
         native: Whether to run the env's C++ twin. By default, whenever it behaves the same.
+            True fails if there is none, and `Pool.native` tells which runs.
         env_kwargs: For `gymnasium.make` or the factory: one dict, or one per env.
         wrappers: Functions from env to env, or their names as "module:name", innermost first.
         info_keys: The info values to bring through: names of numbers, or a space for each name.
@@ -57,11 +58,13 @@ def make(
     )
     pool = Pool(config, seed)
     # Without its masks, even random play would break a game's rules.
-    return _with_masks(pool, seed, id) if pool.agents else pool
+    return _with_masks(pool, seed) if pool.agents else pool
 
 
 def pool_with_masks(
-    config: PoolConfig, seed: int | None = None, check_actions: Callable[[Any], object] = id
+    config: PoolConfig,
+    seed: int | None = None,
+    check_actions: Callable[[Any], object] | None = None,
 ) -> Pool:
     """A pool that also brings through any action mask from the envs' info or method.
 
@@ -70,11 +73,13 @@ def pool_with_masks(
     return _with_masks(Pool(config, seed), seed, check_actions)
 
 
-def _with_masks(pool: Pool, seed: seeding.Seed, check_actions: Callable[[Any], object]) -> Pool:
+def _with_masks(
+    pool: Pool, seed: seeding.Seed, check_actions: Callable[[Any], object] | None = None
+) -> Pool:
     config = pool.config
     with contextlib.ExitStack() as closing:
         closing.enter_context(pool)
-        if not pool.agents:
+        if check_actions and not pool.agents:
             check_actions(pool.spec.action_space)
         if not pool.omits_action_masks:
             closing.pop_all()

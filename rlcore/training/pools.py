@@ -45,7 +45,7 @@ def open_pool(
     seed: int,
     reseed: bool = False,
     find_masks: bool = True,
-    check_actions: Callable[[Any], object] = id,
+    check_actions: Callable[[Any], object] | None = None,
 ) -> Pool:
     """A pool of `num_envs`, unless `env` has a size of its own. `saved` has the other options.
 
@@ -62,7 +62,7 @@ def open_pool(
         return stack.enter_context(pool)
     for name in options:
         raise ValueError(f"{name} does not apply to a pool, which is already built")
-    if not env.agents:
+    if check_actions and not env.agents:
         check_actions(env.spec.action_space)
     if env.first_seed is None or reseed:
         env.seed_next_reset(seed)

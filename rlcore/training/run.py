@@ -40,10 +40,13 @@ class Run:
     score: float | None
     """The best policy's mean return. None without an env to score on, or if scoring never ran."""
     steps: int
+    """The transitions collected, or the rows of a dataset trained on."""
     seconds: float
     """Spent collecting and learning."""
     config: Config
+    """The learner's settings, as they were resolved."""
     history: list[dict[str, float]] = dataclasses.field(repr=False)
+    """The logged records."""
     _ending: Ending = dataclasses.field(repr=False)
 
     @property

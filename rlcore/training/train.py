@@ -82,14 +82,18 @@ def train(
     Args:
         learner: A learner's name, such as "ppo", or its class.
         env: A pool or whatever `make` takes; or a ReplayBuffer or a dataset's Path, to train
-            offline on it.
+            offline on it in shuffled epochs.
         steps: Stop after the iteration that reaches this many; by default the preset's, or 1e6.
+        seed: Covers envs, warm-up, exploration, sampling and weights. By default one is drawn.
         run_dir: Where to keep checkpoints, metrics and the policy. None writes nothing.
         resume: Carry on the run in `run_dir`, or start it. What is not passed is as it was saved.
         accept_changes: Resume although the env or the data differ from the run's, and record that.
         stop_at: Stop once an evaluation's mean return is above this by two standard errors.
         eval_env: A pool or an env to evaluate on; by default, more of `env`.
-        env_kwargs, wrappers, info_keys, workers, native, step_timeout, restarts: As for `make`.
+            An env instance or a dataset has no more to give.
+        env_kwargs: As for `make`, as are `wrappers`, `info_keys`, `workers`, `native`,
+            `step_timeout` and `restarts`. They also apply to an `eval_env` that is an id or a
+            factory, though `env_kwargs` only if that is `env`, or `env` is a dataset.
         net: Builds your own encoder, a module from observations to [B, F].
         init: A run, its folder or a policy, whose weights and network sizes the run starts with.
         demos: Steps to mix into replay's batches: a buffer, or a file for `datasets.from_file`.
@@ -98,7 +102,8 @@ def train(
         actors: How many processes collect, each from `num_envs` envs, while this one learns.
         ray: The address of a Ray cluster on which to run the actors.
         callbacks: Stages to run after the stock ones.
-        device: Where the networks run; by default the CPU, or where a resumed run last did.
+        device: Where the networks run: "cpu", "cuda" or "auto". By default the CPU, or where a
+            resumed run last did.
         threads: The most to compute on; by default the usable cores.
         quiet: Show no progress.
         tensorboard: Log to TensorBoard too, in `run_dir`.
