@@ -18,9 +18,7 @@ def compare(note, work, ours, theirs):
     rounds = [(timed(f"train {ours}"), timed(theirs)) for _ in range(3)]
     mine, other = (statistics.median(each[side][0] for each in rounds) for side in (0, 1))
     note(f"{work}: {mine:.1f} s against {other:.1f} s, {other / mine:.2f}x")
-    note(
-        f"  rlcore: {rounds[0][0][1]}; the peer: {rounds[0][1][1]}, first in {rounds[0][1][0]:.1f} s"
-    )
+    note(f"  rlcore: {rounds[0][0][1]}; peer: {rounds[0][1][1]}, first in {rounds[0][1][0]:.1f} s")
 
 
 @pytest.mark.parametrize("seeds", [1, 32])

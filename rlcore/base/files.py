@@ -130,7 +130,8 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     try:
         table = tomllib.loads(content.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
+        encoding = " in UTF-8" * isinstance(error, UnicodeError)
+        raise ValueError(f"{path} is not TOML{encoding}: {error}") from error
     settings = {name.replace("-", "_"): value for name, value in table.items()}
     if len(settings) < len(table):
         raise ValueError(f"{path} gives a setting twice, with - and with _")

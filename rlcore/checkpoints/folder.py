@@ -57,7 +57,15 @@ def numbered(folder: Path) -> dict[int, Path]:
     return {int(n): path for n, path in names.items() if n.isdecimal() and n == str(int(n))}
 
 
+def a_run_inside(folder: Path) -> str:
+    """Advice for one who named an experiment's folder in place of a run's."""
+    inside = min(folder.glob(f"*/{RECORD}"), default=None)
+    return f"; name one inside it, such as {inside.parent.name}" if inside else ""
+
+
 def refuse_to_overwrite(folder: Path) -> None:
+    if (folder / EXPERIMENT).exists() and a_run_inside(folder):
+        raise Error(f"{folder} holds several runs; give --seeds again, or choose another folder")
     if numbered(folder) or any((folder / name).exists() for name in (RECORD, METRICS, POLICY)):
         raise Error(f"{folder} already holds a run; resume it, or choose another folder")
 

@@ -9,7 +9,7 @@ import torch
 
 from rlcore.base import checks, files
 from rlcore.checkpoints import serialization
-from rlcore.checkpoints.folder import POLICY, numbered
+from rlcore.checkpoints.folder import POLICY, a_run_inside, numbered
 from rlcore.checkpoints.store import CheckpointStore
 from rlcore.data import as_json
 from rlcore.learners import LEARNERS, Learner
@@ -79,7 +79,7 @@ def file_of(path: files.PathLike) -> Path:
     given = Path(path).expanduser()
     file = given / POLICY if given.is_dir() else given
     if not file.is_file():
-        raise FileNotFoundError(f"there is no saved policy at {file}")
+        raise FileNotFoundError(f"there is no saved policy at {file}{a_run_inside(given)}")
     return file
 
 

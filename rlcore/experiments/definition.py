@@ -13,6 +13,7 @@ from rlcore.configs import CONFIGS, Config
 from rlcore.envs.record import difference
 from rlcore.envs.resolving import ResolvedEnv
 from rlcore.errors import Error
+from rlcore.experiments.groups import find_runs
 from rlcore.presets import preset
 from rlcore.training import pools
 
@@ -97,9 +98,15 @@ class Definition:
                 for name in saved | now
                 if name not in may_change and not fingerprints.same(saved.get(name), now.get(name))
             ]
+            if "steps" in may_change and int(now.get("steps", 0)) in range(1, _steps_in(folder)):
+                raise ValueError(
+                    f"steps is {now['steps']}, but runs in {folder} were given "
+                    f"{_steps_in(folder)}; an experiment can be extended, but not shortened"
+                )
             if found and not self.arguments.get("accept_changes"):
                 raise ValueError(
-                    f"{'; '.join(found)}. Repeat what {folder} began with, or choose another folder"
+                    f"{'; '.join(found)}. Give the same arguments that {folder} began with, no "
+                    "more and no fewer, or choose another folder"
                 )
             if "steps" in saved and "steps" not in now:
                 self.arguments["steps"], now["steps"] = int(saved["steps"]), saved["steps"]
@@ -128,6 +135,11 @@ class Definition:
             if callable(value):
                 found |= {f"{name}'s {k}": text for k, text in closures.captured(value).items()}
         return found
+
+
+def _steps_in(folder: Path) -> int:
+    """The most that any run in it was asked to take."""
+    return max((run.record.steps for run in find_runs([folder]) if run.record), default=0)
 
 
 def _absolute(value: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlcore.base import files
-from rlcore.checkpoints.folder import METRICS, OUTCOME, RECORD, last_metrics, read_metrics
+from rlcore.checkpoints.folder import METRICS, OUTCOME, RECORD, STUDY, last_metrics, read_metrics
 from rlcore.errors import Error
 from rlcore.experiments.statistics import Score
 from rlcore.training.outcome import Outcome
@@ -135,6 +135,9 @@ def grouped(runs: list[StoredRun], by_length: bool = True) -> list[Group]:
             own = record.settings | ({"factory": record.env.factory} if record.env else {})
             if by_length:
                 own |= {"steps": str(record.steps), "stop_at": str(record.stop_at)}
+            # Its score is why it was chosen, and so must not count with its runs on fresh seeds.
+            if run.folder.name.startswith("trial-") and (run.folder.parent / STUDY).exists():
+                own["trial"] = run.folder.name.removeprefix("trial-")
             key = record.learner, record.env_name, tuple(sorted(own.items()))
             members[key].append(run)
             beside[run.folder.parent].add(key)

@@ -26,6 +26,7 @@ from rlcore.training.title import capture_status
 from rlcore.training.train import train
 
 _REPORT_SECONDS = 0.25
+_OF_ARGUMENTS = ValueError, TypeError, FileNotFoundError
 _register_once = functools.lru_cache(1)(interpreter.register)
 
 
@@ -44,7 +45,7 @@ class JobRunner:
             except (Exception, SystemExit) as error:
                 return _failure(job, error, watch.steps_asked)
         notes += [record.getMessage() for record in warnings]
-        return Reply(result, watch.steps_asked, tuple(notes))
+        return Reply(result, watch.steps_asked, tuple(notes), was_stored=watch.found_finished)
 
     def _copies(self) -> dict[str, Any]:
         return {name: pickle.loads(data) for name, data in self._arguments.items()}
@@ -84,6 +85,7 @@ class _Watch:
         self._folder, self._report = job.folder, report
         self._stage, self._due = -1, 0.0
         self.steps_asked, self.was_stopped, self.may_skip = 0, False, True
+        self.found_finished = False
 
     def on_record(self, record: RunRecord) -> None:
         self.steps_asked = record.steps
@@ -91,6 +93,7 @@ class _Watch:
         if self._folder and outcome and outcome.status == "finished" and self.may_skip:
             saved = RunRecord.read(self._folder)
             if (saved.steps, saved.stop_at) == (record.steps, record.stop_at):
+                self.found_finished = True
                 raise _AlreadyFinished(outcome)
 
     def __call__(self, ctx: Context) -> None:
@@ -114,8 +117,8 @@ def _stored(job: Job, outcome: Outcome, given: dict[str, Any]) -> RunResult:
 def _failure(job: Job, error: BaseException, steps_asked: int) -> Reply:
     run, refusal = getattr(error, "run", None), None
     steps, seconds = (run.steps, run.seconds) if run else (0, 0.0)
-    if run is None and isinstance(error, ValueError | TypeError):
-        refusal = (ValueError if isinstance(error, ValueError) else TypeError)(str(error))
+    if run is None and isinstance(error, _OF_ARGUMENTS):
+        refusal = next(kind for kind in _OF_ARGUMENTS if isinstance(error, kind))(str(error))
     elif job.folder and not (job.folder / RECORD).exists():
         with contextlib.suppress(OSError):
             Outcome("failed", error=describe(error)).write(job.folder)

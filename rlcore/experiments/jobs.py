@@ -70,6 +70,8 @@ class Reply:
     """What the run would have said on standard error."""
     refusal: Exception | None = None
     """The error, if it is about the arguments."""
+    was_stored: bool = False
+    """The run had finished before, and was only read."""
 
 
 OnProgress = Callable[[Job, Progress], bool]

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -93,6 +94,8 @@ def open_runner(
     quiet: bool,
 ) -> Runner:
     """A runner for an experiment that has at most `runs` to do at a time."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise ValueError("seeds and trials cannot run under torchrun, whose ranks are one run")
     at_once = None if at_once is None else min(checks.integer("jobs", at_once), runs)
     cores = checks.integer("threads", arguments.get("threads", 1))
     backend: jobs.Backend

@@ -48,11 +48,16 @@ def train_seeds(
         runner = running.open_runner(stack, definition.arguments, len(numbers), jobs, ray, quiet)
         runner.say(f"{definition.title}, seeds {first} to {numbers[-1]}, {runner.slots} at a time")
         waiting = (Job(f"seed {n}", n, seed_folder(folder, n), {}, True) for n in numbers)
-        results = {}
+        results, stored = {}, 0
         for job, reply in runner.run(waiting, "seeds", len(numbers)):
             if reply.refusal:
                 raise reply.refusal
-            results[job.seed] = reply.result
+            results[job.seed], stored = reply.result, stored + reply.was_stored
+        if stored:
+            runner.say(
+                f"{stored} of these had finished before and did not run again, "
+                "so they show no edit that the env's code has had since"
+            )
         return [results[number] for number in numbers]
 
     return running.experiment(folder, run_all)

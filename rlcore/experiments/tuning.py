@@ -133,7 +133,7 @@ def _search(runner: running.Runner, study: "Study", trials: int) -> None:
                 result.score,
                 ", ".join(f"{k}={_brief(v)}" for k, v in job.settings.items()),
             )
-            runner.say(f"{job.name} scores {rounded(best)}: {shown}")
+            runner.say(f"{job.name} is the best so far, at {rounded(best)}: {shown}")
     if not is_sound:
         raise Error(f"no trial finished; {failures[0][0].name}: {failures[0][1].error}")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlcore.base import files, fingerprints
 from rlcore.checkpoints import migrations
-from rlcore.checkpoints.folder import RECORD
+from rlcore.checkpoints.folder import RECORD, a_run_inside
 from rlcore.envs.record import EnvRecord, difference
 from rlcore.errors import Error
 
@@ -54,9 +54,7 @@ class RunRecord:
     def read(cls, folder: files.PathLike) -> "RunRecord":
         path = files.absolute(folder) / RECORD
         if not path.is_file():
-            inside = min(path.parent.glob(f"*/{RECORD}"), default=None)
-            advice = f"; name one inside it, such as {inside.parent.name}" if inside else ""
-            raise Error(f"{folder} holds no run: it has no {RECORD}{advice}")
+            raise Error(f"{folder} holds no run: it has no {RECORD}{a_run_inside(path.parent)}")
         with files.reading(path):
             content = json.loads(path.read_bytes())
             content = migrations.migrated(path, "record", content.pop("version"), content)

@@ -68,7 +68,13 @@ def test_the_same_call_touches_no_finished_run_and_mends_a_failed_one(here, tmp_
 
     before = stamps(tmp_path)
     with pytest.raises(ValueError, match=r"lr is 0\.1, but the experiment has none"):
-        train(seed=10, lr=0.1)
+        train(seed=10, lr=0.1, steps=400)
+    with pytest.raises(ValueError, match="extended, but not shortened"):
+        train(4, steps=300)
+    with pytest.raises(rlcore.Error, match="holds several runs"):
+        rlcore.train("ppo", "CartPole-v1", run_dir=tmp_path, resume=True, **SMALL)
+    with pytest.raises(FileNotFoundError, match="such as seed-0"):
+        rlcore.train_seeds("ppo", "CartPole-v1", 2, init=tmp_path, **SMALL)
     with pytest.raises(rlcore.Error, match="already holds a single run"):
         rlcore.train_seeds("ppo", "CartPole-v1", 1, run_dir=tmp_path / "seed-0")
     with pytest.raises(rlcore.Error, match="name one inside it, such as seed-0"):

@@ -38,6 +38,7 @@ def test_the_winner_is_scored_on_fresh_seeds_and_laggards_are_pruned(tmp_path):
     pruned = tuned.study.get_trials(states=[TrialState.PRUNED])
     runs = {run.folder.name: run for run in rlcore.report(tmp_path).runs}
     assert pruned
+    assert sorted(len(group.runs) for group in rlcore.report(tmp_path).groups) == [1] * 10 + [2] * 2
     assert all(runs[f"trial-{each.number}"].status == "pruned" for each in pruned)
     assert all(runs[f"trial-{each.number}"].steps < 600 for each in pruned)
 
