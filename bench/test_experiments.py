@@ -20,8 +20,7 @@ from rlcore.training.record import RunRecord
 
 @pytest.mark.parametrize(
     "task",
-    ["Acrobot-v1 --steps 100000", "MountainCar-v0 --steps 50000"],
-    ids=["acrobot", "where the defaults do badly"],
+    ["Acrobot-v1 --steps 100000", "Pendulum-v1 --steps 50000", "MountainCar-v0 --steps 50000"],
 )
 def test_tuning(task, note, tmp_path):
     seconds, _ = timed(f"tune ppo {task} --trials 50", cwd=tmp_path)

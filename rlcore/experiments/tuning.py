@@ -65,7 +65,8 @@ def tune(
         env: As for `train`, but not a pool.
         trials: How many settings to try, each in one run. Those that lag are cut short.
         space: In place of the learner's search space: a TOML file or a dict, which has for each
-            setting a list of values or `{"low": ..., "high": ..., "log": True}`.
+            setting a list of values or `{"low": ..., "high": ..., "log": True}`. The winner is then
+            from it, even if the defaults did better.
         finalists: How many of the best trials run again, beside the defaults, before one is chosen.
         seeds: How many fresh seeds each of those gets.
         seed: Covers the search and the seeds of its runs.
@@ -100,7 +101,10 @@ def tune(
         scores = {name: Score.of(_scores(runs)) for name, runs in results.items()}
         for name, score in scores.items():
             runner.say(f"{name} on {len(fresh)} fresh seeds: {score}")
-        winner = max(results, key=lambda name: _merit(results[name]))
+        # Whoever gives a space wants settings from it, so there the defaults only serve to compare.
+        if not (eligible := [name for name in results if space is None or name != _DEFAULTS]):
+            raise Error("each of the best trials failed on a fresh seed")
+        winner = max(eligible, key=lambda name: _merit(results[name]))
         settings = definition.settings | candidates[winner] | {"steps": steps}
         number = None if winner == _DEFAULTS else int(winner.split()[1])
         return Tuned(settings, scores[winner], scores.get(_DEFAULTS), number, study.study)
@@ -153,10 +157,7 @@ def _rerun(
         steps = reply.steps_asked or steps
         if reply.result.score is not None:
             results[owners[job.name]].append(reply.result)
-    whole = {name: results[name] for name in candidates if len(results[name]) == len(seeds)}
-    if not whole:
-        raise Error("each of the best trials, and the defaults, failed on a fresh seed")
-    return whole, steps
+    return {name: results[name] for name in candidates if len(results[name]) == len(seeds)}, steps
 
 
 def _scores(runs: list[RunResult]) -> list[float]:

@@ -54,6 +54,13 @@ def test_a_lucky_trial_does_not_win(monkeypatch):
     assert (tuned.settings["lr"], tuned.score.iqm) == (0.05, 4)
 
 
+def test_the_winner_is_from_a_space_that_was_given_even_if_the_defaults_do_better():
+    options = QUICK | {"lr": 0.05, "trials": 1, "seeds": 3}
+    tuned = rlcore.tune("ppo", Cue, space={"max_grad_norm": [1e-12]}, **options)
+    assert tuned.settings["max_grad_norm"] == 1e-12
+    assert tuned.score.iqm < tuned.default_score.iqm
+
+
 def test_a_study_that_was_cut_short_repeats_no_finished_run(tmp_path, monkeypatch):
     def tune(**more):
         options = QUICK | {"trials": 3, "seeds": 1, "finalists": 1, "run_dir": tmp_path}
