@@ -24,10 +24,10 @@ from rlcore.training.record import RunRecord
 )
 def test_tuning(task, note, tmp_path):
     seconds, _ = timed(f"tune ppo {task} --trials 50", cwd=tmp_path)
-    timed("train --config best.toml --seeds 5 --run-dir runs/tuned", cwd=tmp_path)
-    timed(f"train ppo {task} --seeds 5 --run-dir runs/default", cwd=tmp_path)
+    timed("train --config best.toml --seeds 10 --run-dir runs/tuned", cwd=tmp_path)
+    timed(f"train ppo {task} --seeds 10 --run-dir runs/default", cwd=tmp_path)
     tuned, default = (rlcore.report(tmp_path / "runs" / n).groups[0] for n in ("tuned", "default"))
-    note(f"tuning on {task}: {seconds:.1f} s; on seeds 0 to 4 {tuned.score}, for {default.score}")
+    note(f"tuning on {task}: {seconds:.1f} s; on seeds 0 to 9 {tuned.score}, for {default.score}")
 
 
 @pytest.mark.parametrize("groups", [10, 200, 1000])

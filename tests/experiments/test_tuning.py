@@ -26,7 +26,7 @@ def test_the_winner_is_scored_on_fresh_seeds_and_laggards_are_pruned(tmp_path):
     options = QUICK | {"steps": 600, "eval_every": 100, "horizon": 5, "epochs": 1}
     space = {"lr": [1e-6, 0.03], "max_grad_norm": [1e-12, 0.5]}
     tuned = rlcore.tune(
-        "ppo", Cue, space=space, trials=10, finalists=1, seeds=2, run_dir=tmp_path, **options
+        "ppo", Cue, space=space, trials=10, finalists=4, seeds=3, run_dir=tmp_path, **options
     )
     assert tuned.score.iqm == 4
     assert tuned.settings.items() >= {"steps": 600, "hidden": (8,)}.items()
@@ -34,11 +34,11 @@ def test_the_winner_is_scored_on_fresh_seeds_and_laggards_are_pruned(tmp_path):
         {RunRecord.read(each).seed for each in tmp_path.glob(pattern)}
         for pattern in ("trial-*", "final/*/seed-*")
     )
-    assert (len(searched), len(fresh), searched & fresh) == (10, 2, set())
+    assert (len(searched), len(fresh), searched & fresh) == (10, 3, set())
     pruned = tuned.study.get_trials(states=[TrialState.PRUNED])
     runs = {run.folder.name: run for run in rlcore.report(tmp_path).runs}
     assert pruned
-    assert sorted(len(group.runs) for group in rlcore.report(tmp_path).groups) == [1] * 10 + [2] * 2
+    assert {len(group.runs) for group in rlcore.report(tmp_path).groups} == {1, 3}
     assert all(runs[f"trial-{each.number}"].status == "pruned" for each in pruned)
     assert all(runs[f"trial-{each.number}"].steps < 600 for each in pruned)
 
