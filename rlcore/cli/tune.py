@@ -40,10 +40,8 @@ class Arguments(learner_flags.NewRun):
 
 def main(args: list[str]) -> None:
     parsed, learner, env, settings = learner_flags.read(Arguments, args, "tune")
-    out, toml = (
-        parsed.out or Path(parsed.run_dir or "", "best.toml"),
-        require_extra("tomli_w", "tune"),
-    )
+    toml = require_extra("tomli_w", "tune")
+    out = parsed.out or Path(parsed.run_dir or "", "best.toml")
     if out.exists() and (text := out.read_bytes()) and not text.startswith(_HEADER.encode()):
         raise Error(f"{out} was not written by rlcore tune; move it, or choose another --out")
     own = {

@@ -14,40 +14,16 @@ from rlcore.envs.record import difference
 from rlcore.envs.resolving import ResolvedEnv
 from rlcore.errors import Error
 from rlcore.experiments.groups import find_runs
+from rlcore.experiments.jobs import MEAN_EVALUATION
 from rlcore.presets import preset
 from rlcore.training import pools
 
-# The arguments of `train` that say how to run, and not what is learned.
-HOW_TO_RUN = frozenset(
-    [
-        "accept_changes",
-        "callbacks",
-        "capture",
-        "device",
-        "loggers",
-        "restarts",
-        "step_timeout",
-        "tensorboard",
-        "threads",
-        "workers",
-    ]
-)
-_OF_TRAIN = (HOW_TO_RUN - {"capture"}) | frozenset(
-    [
-        "actors",
-        "demos",
-        "env_kwargs",
-        "eval_env",
-        "info_keys",
-        "init",
-        "native",
-        "net",
-        "opponent",
-        "steps",
-        "stop_at",
-        "wrappers",
-    ]
-)
+# The arguments of `train` that say how to run, and those that say what is learned.
+_HOW_TO_RUN = {"accept_changes", "callbacks", "device", "loggers", "restarts", "step_timeout"}
+_HOW_TO_RUN |= {"tensorboard", "threads", "workers"}
+_WHAT_TO_RUN = {"actors", "demos", "env_kwargs", "eval_env", "info_keys", "init", "native", "net"}
+_WHAT_TO_RUN |= {"opponent", "steps", "stop_at", "wrappers"}
+_OF_TRAIN = _HOW_TO_RUN | _WHAT_TO_RUN
 
 
 class Definition:
@@ -87,8 +63,7 @@ class Definition:
         if (folder / RECORD).exists():
             raise Error(f"{folder} already holds a single run; choose another folder")
         now, path = self._texts(self.arguments | own), folder / EXPERIMENT
-        has_runs = any(folder.glob(f"*/{RECORD}"))
-        if path.exists() and has_runs:
+        if path.exists() and (any(folder.glob(f"*/{RECORD}")) or _has_results(folder / STUDY)):
             with files.reading(path):
                 content = json.loads(path.read_bytes())
                 files.require_version(path, content["version"], migrations.VERSION)
@@ -119,7 +94,7 @@ class Definition:
 
     def _texts(self, arguments: dict[str, Any]) -> dict[str, str]:
         config, found = dataclasses.asdict(self.config({})), {}
-        for name in sorted(arguments.keys() - HOW_TO_RUN):
+        for name in sorted(arguments.keys() - _HOW_TO_RUN - {"capture"}):
             value = config[name] if name in self.settings else arguments[name]
             if name == "steps":
                 value = checks.integer(name, value)
@@ -135,6 +110,11 @@ class Definition:
             if callable(value):
                 found |= {f"{name}'s {k}": text for k, text in closures.captured(value).items()}
         return found
+
+
+def _has_results(study: Path) -> bool:
+    """A study outlasts its runs' folders, which are large and may have been deleted."""
+    return study.exists() and f'"{MEAN_EVALUATION}"'.encode() in study.read_bytes()
 
 
 def _steps_in(folder: Path) -> int:

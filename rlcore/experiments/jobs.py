@@ -15,6 +15,8 @@ from rlcore.replay import ReplayBuffer
 
 STAGES = 10
 """A run reports as it passes each of this many equal parts of its steps."""
+MEAN_EVALUATION = "mean_evaluation"
+"""The attribute that a study gives each trial that has ended."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,14 @@ from optuna.trial import TrialState
 
 from rlcore.base import seeding
 from rlcore.checkpoints.folder import STUDY
-from rlcore.experiments.jobs import STAGES, Job, Progress, RunResult, mean_evaluation
+from rlcore.experiments.jobs import (
+    MEAN_EVALUATION,
+    STAGES,
+    Job,
+    Progress,
+    RunResult,
+    mean_evaluation,
+)
 from rlcore.experiments.search_space import Space, suggest
 from rlcore.training.outcome import Outcome
 
@@ -67,7 +74,7 @@ class Study:
         if result.status == "stopped" and job.folder:
             Outcome("pruned", result.steps, result.seconds).write(job.folder)
         states = {"finished": TrialState.COMPLETE, "stopped": TrialState.PRUNED}
-        trial.set_user_attr("curve", mean_evaluation(result))
+        trial.set_user_attr(MEAN_EVALUATION, mean_evaluation(result))
         with _quietly():
             self.study.tell(trial, result.score, states.get(result.status, TrialState.FAIL))
 
@@ -75,7 +82,9 @@ class Study:
         """The settings of the trials that scored highest, by number. None is there twice."""
         done = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
         found: dict[int, dict[str, Any]] = {}
-        for trial in sorted(done, key=lambda t: (t.value, t.user_attrs["curve"]), reverse=True):
+        for trial in sorted(
+            done, key=lambda t: (t.value, t.user_attrs[MEAN_EVALUATION]), reverse=True
+        ):
             settings = suggest(optuna.trial.FixedTrial(trial.params), self._space)
             if len(found) < count and settings not in found.values():
                 found[trial.number] = settings

@@ -133,10 +133,8 @@ def _search(runner: running.Runner, study: "Study", trials: int) -> None:
             study.tell(*each)
         failures.clear()
         if result.score is not None and result.score > best:
-            best, shown = (
-                result.score,
-                ", ".join(f"{k}={_brief(v)}" for k, v in job.settings.items()),
-            )
+            best = result.score
+            shown = ", ".join(f"{name}={value}" for name, value in job.settings.items())
             runner.say(f"{job.name} is the best so far, at {rounded(best)}: {shown}")
     if not is_sound:
         raise Error(f"no trial finished; {failures[0][0].name}: {failures[0][1].error}")
@@ -168,7 +166,3 @@ def _merit(runs: list[RunResult]) -> tuple[float, float, float]:
     scores = _scores(runs)
     curve = statistics.fmean(map(mean_evaluation, runs))
     return interquartile_mean(scores), statistics.fmean(scores), curve
-
-
-def _brief(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)

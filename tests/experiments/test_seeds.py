@@ -1,3 +1,4 @@
+import inspect
 import json
 import logging
 import shutil
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import rlcore
+from rlcore.experiments import definition
 from rlcore.training.record import RunRecord
 from tests.experiments.helpers import (
     SMALL,
@@ -92,6 +94,12 @@ def test_a_wrong_argument_is_raised_once_and_does_not_claim_the_folder(here, tmp
     with pytest.raises(ValueError, match=r"rlcore\.train_seeds"):
         rlcore.train("ppo", "CartPole-v1", seeds=3)
     assert rlcore.train_seeds("ppo", "CartPole-v1", 1, run_dir=tmp_path, **SMALL)[0].score
+
+
+def test_an_experiment_knows_every_argument_of_train():
+    names = inspect.signature(rlcore.train).parameters.keys()
+    own = inspect.signature(rlcore.train_seeds).parameters.keys() | {"resume", "settings"}
+    assert names - own == definition._OF_TRAIN
 
 
 def test_a_buffer_is_trained_on_as_it_is_alone(here, make):

@@ -1,4 +1,5 @@
 import json
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -82,9 +83,11 @@ def test_a_study_that_was_cut_short_repeats_no_finished_run(tmp_path, monkeypatc
     assert [trial.state for trial in tuned.study.trials] == [TrialState.COMPLETE] * 3
     assert stamps(tmp_path).items() >= before.items()
 
+    for folder in tmp_path.glob("trial-*"):
+        shutil.rmtree(folder)
     before = stamps(tmp_path / "final")
     assert tune().settings == tuned.settings
-    assert stamps(tmp_path / "final") == before
+    assert (stamps(tmp_path / "final"), list(tmp_path.glob("trial-*"))) == (before, [])
     with pytest.raises(ValueError, match="the space of lr is"):
         tune(space={"lr": [0.1]})
 
