@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 # In the root of a checkout this folder hides the installed package, which has the extension.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+# At once, so that a broken build or a wrong RLCORE_ISA shows here.
+from rlcore import _core as _core
+
 if TYPE_CHECKING:
     from rlcore import compat, datasets, envs, tasks
     from rlcore.checkpoints.policies import load

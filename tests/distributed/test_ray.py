@@ -5,7 +5,7 @@ START = """
     import numpy as np, ray, rlcore
     from tests import isolation
     from tests.distributed.checks import Watch, envs_with_sound_steps
-    from tests.distributed.test_actors import ON_POLICY, Q, QUICK, R2D2_QUICK, SHORT
+    from tests.distributed.test_actors import ON_POLICY, Q, QUICK, R2D2_QUICK, REMEMBERING, SHORT
     from tests.toys import Faulty, Gate, Numbered, Recall
 """
 
@@ -23,7 +23,7 @@ def test_learners_learn_resume_and_fail_clearly(run_privately):
         assert (ray.is_initialized(), signal.getsignal(signal.SIGTERM)) == (False, handler)
         ray.init(nodes.address)
         assert train("r2d2", Recall, **R2D2_QUICK, gamma=0.5).score == 1
-        assert train("ppo", Recall, **ON_POLICY, memory="gru", memory_size=16).score == 1
+        assert train("ppo", Recall, **ON_POLICY | REMEMBERING).score == 1
 
         for steps in (500, 1000):
             watch = Watch()

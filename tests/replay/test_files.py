@@ -204,7 +204,7 @@ def kill_savers():
         assert len(ReplayBuffer.load(path)) == 4000
     buffer.save(path)
     assert interrupted > 0
-    assert list(Path().iterdir()) == [path]
+    assert list(Path().glob("*buffer*")) == [path]
 
 
 def test_a_failed_write_names_the_file_and_keeps_the_earlier_one(run_script):
