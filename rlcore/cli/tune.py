@@ -55,7 +55,7 @@ def main(args: list[str]) -> None:
     config = {"learner": learner, "env": env} | task | tuned.settings
     verdict = f"score {tuned.score} over {parsed.seeds} fresh seeds"
     if tuned.trial is None:
-        verdict += "; no trial beat the defaults"
+        verdict += "; no trial clearly beat the defaults"
     elif tuned.default_score:
         verdict += f"; the defaults score {tuned.default_score}"
     body = toml.dumps({name: _for_toml(value) for name, value in config.items()})

@@ -36,6 +36,12 @@ class Score:
         ).confidence_interval
         return cls(middle, float(low), float(high))
 
+    def is_above(self, other: "Score") -> bool:
+        """Whether it is higher, and one of the two lies outside the other's interval."""
+        if self.low is None or other.high is None:
+            return self.iqm > other.iqm
+        return self.iqm > other.iqm and (self.iqm > other.high or self.low > other.iqm)
+
     @property
     def interval(self) -> str:
         if self.low is None or self.high is None:

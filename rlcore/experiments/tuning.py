@@ -38,7 +38,7 @@ class Tuned:
     default_score: Score | None
     """Of the untuned settings, on the same seeds. None if one of those runs failed."""
     trial: int | None
-    """The number of the trial that won, or None if none beat the defaults."""
+    """The number of the trial that won, or None if none clearly beat the defaults."""
     study: Any = dataclasses.field(repr=False)
     """The `optuna.Study`."""
 
@@ -102,9 +102,7 @@ def tune(
         for name, score in scores.items():
             runner.say(f"{name} on {len(fresh)} fresh seeds: {score}")
         # Whoever gives a space wants settings from it, so there the defaults only serve to compare.
-        if not (eligible := [name for name in results if space is None or name != _DEFAULTS]):
-            raise Error("each of the best trials failed on a fresh seed")
-        winner = max(eligible, key=lambda name: _merit(results[name]))
+        winner = _winner(results, scores, may_keep_defaults=space is None)
         settings = definition.settings | candidates[winner] | {"steps": steps}
         number = None if winner == _DEFAULTS else int(winner.split()[1])
         return Tuned(settings, scores[winner], scores.get(_DEFAULTS), number, study.study)
@@ -156,6 +154,20 @@ def _rerun(
         if reply.result.score is not None:
             results[owners[job.name]].append(reply.result)
     return {name: results[name] for name in candidates if len(results[name]) == len(seeds)}, steps
+
+
+def _winner(
+    results: dict[str, list[RunResult]], scores: dict[str, Score], may_keep_defaults: bool
+) -> str:
+    trials = [name for name in results if name != _DEFAULTS]
+    if may_keep_defaults and _DEFAULTS in results:
+        # The best of several is ahead by luck alone more often than not, so it takes a margin.
+        trials = [name for name in trials if scores[name].is_above(scores[_DEFAULTS])] or [
+            _DEFAULTS
+        ]
+    if not trials:
+        raise Error("each of the best trials failed on a fresh seed")
+    return max(trials, key=lambda name: _merit(results[name]))
 
 
 def _scores(runs: list[RunResult]) -> list[float]:

@@ -8,6 +8,7 @@ from optuna.trial import TrialState
 
 import rlcore
 from rlcore.configs import CONFIGS
+from rlcore.experiments import RunResult, Score, tuning
 from rlcore.experiments.definition import Definition
 from rlcore.experiments.search_space import search_space
 from rlcore.experiments.study import Study
@@ -53,6 +54,22 @@ def test_a_lucky_trial_does_not_win(monkeypatch):
     tuned = rlcore.tune("ppo", Cue, space=RATES, trials=4, seeds=3, **QUICK)
     assert tuned.study.best_params == {"lr": 1e-6}
     assert (tuned.settings["lr"], tuned.score.iqm) == (0.05, 4)
+
+
+@pytest.mark.parametrize(
+    ("defaults", "trial", "winner"),
+    [
+        ([-136, -145, -117, -110, -116], [-130, -111, -122, -107, -137], "defaults"),
+        ([0, 0, 100, 100, 100], [99, 98, 99, 97, 99], "trial 0"),
+        ([10, 11, 12, 13, 14], [5, 20, 30, 40, 50], "trial 0"),
+        ([5, 5], [5, 5], "defaults"),
+    ],
+)
+def test_the_defaults_give_way_only_to_a_trial_that_is_clearly_ahead(defaults, trial, winner):
+    given = {"defaults": defaults, "trial 0": trial}
+    results = {name: [RunResult(0, None, "finished", s) for s in given[name]] for name in given}
+    scores = {name: Score.of(each) for name, each in given.items()}
+    assert tuning._winner(results, scores, may_keep_defaults=True) == winner
 
 
 def test_the_winner_is_from_a_space_that_was_given_even_if_the_defaults_do_better():
