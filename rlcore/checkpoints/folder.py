@@ -16,6 +16,12 @@ OUTCOME, EXPERIMENT, STUDY = "outcome.json", "experiment.json", "study.log"
 _held: dict[Path, object] = {}
 
 
+def folder_of(run_dir: files.PathLike | None) -> Path | None:
+    if run_dir == "":
+        raise ValueError("run_dir is empty, expected a folder's name or None")
+    return None if run_dir is None else files.absolute(run_dir)
+
+
 @contextlib.contextmanager
 def locked(folder: files.PathLike) -> Iterator[Path]:
     """Hold a run's folder, which is made if need be. The lock ends with this process.

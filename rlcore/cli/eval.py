@@ -9,11 +9,11 @@ from pathlib import Path
 import tyro
 
 from rlcore.base import checks
+from rlcore.base.formatting import rounded
 from rlcore.cli.common import counted, parse, stdout_kept_clear
 from rlcore.cli.saved_run import EpisodeFlags, named_opponent
 from rlcore.cli.video import film
 from rlcore.collect.evaluation import evaluate_within
-from rlcore.experiments.statistics import rounded
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -12,11 +12,11 @@ from typing import Any, Literal
 
 import rlcore
 from rlcore.base import importing
+from rlcore.base.formatting import rounded
 from rlcore.checkpoints.folder import RECORD
 from rlcore.cli.common import as_flag, counted, stdout_kept_clear
 from rlcore.cli.saved_run import EnvFlags, named_opponent
 from rlcore.errors import Error
-from rlcore.experiments.statistics import rounded
 from rlcore.training.record import RunRecord
 
 

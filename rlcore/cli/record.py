@@ -9,10 +9,10 @@ import tyro
 
 import rlcore
 from rlcore.base import checks
+from rlcore.base.formatting import rounded
 from rlcore.cli.common import parse, stdout_kept_clear
 from rlcore.cli.saved_run import EpisodeFlags
 from rlcore.data import masks
-from rlcore.experiments.statistics import rounded
 from rlcore.replay.options import mask_fields
 
 

@@ -5,11 +5,11 @@ import json
 from typing import Any
 
 import rlcore
+from rlcore.base.formatting import rounded
 from rlcore.checkpoints.folder import RECORD
 from rlcore.cli import launch, learner_flags
 from rlcore.cli.common import stdout_kept_clear
 from rlcore.errors import Error
-from rlcore.experiments.statistics import interquartile_mean, rounded
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -37,6 +37,9 @@ def main(args: list[str]) -> None:
 
 
 def _train_seeds(parsed: Any, learner: str, env: str, settings: dict[str, Any]) -> None:
+    # Not above, or a single run and a mistyped flag would wait for all of that package.
+    from rlcore.experiments.statistics import interquartile_mean
+
     own = {name: getattr(parsed, name) for name in ("seeds", "jobs", "run_dir", "init")}
     with stdout_kept_clear(), launch.saying_how_to_go_on(parsed.run_dir):
         given: dict[str, Any] = launch.arguments(parsed, env) | own | {"seed": parsed.seed or 0}

@@ -73,11 +73,8 @@ class Definition:
                 for name in saved | now
                 if name not in may_change and not fingerprints.same(saved.get(name), now.get(name))
             ]
-            if "steps" in may_change and int(now.get("steps", 0)) in range(1, _steps_in(folder)):
-                raise ValueError(
-                    f"steps is {now['steps']}, but runs in {folder} were given "
-                    f"{_steps_in(folder)}; an experiment can be extended, but not shortened"
-                )
+            if "steps" in may_change and "steps" in now:
+                _refuse_to_shorten(folder, int(now["steps"]))
             if found and not self.arguments.get("accept_changes"):
                 raise ValueError(
                     f"{'; '.join(found)}. Give the same arguments that {folder} began with, no "
@@ -117,9 +114,13 @@ def _has_results(study: Path) -> bool:
     return study.exists() and f'"{MEAN_EVALUATION}"'.encode() in study.read_bytes()
 
 
-def _steps_in(folder: Path) -> int:
-    """The most that any run in it was asked to take."""
-    return max((run.record.steps for run in find_runs([folder]) if run.record), default=0)
+def _refuse_to_shorten(folder: Path, steps: int) -> None:
+    most = max((run.record.steps for run in find_runs([folder]) if run.record), default=0)
+    if steps < most:
+        raise ValueError(
+            f"steps is {steps}, but runs in {folder} were given {most}; "
+            "an experiment can be extended, but not shortened"
+        )
 
 
 def _absolute(value: Any) -> Any:

@@ -9,8 +9,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from rlcore.base.formatting import rounded
 from rlcore.experiments.jobs import Progress
-from rlcore.experiments.statistics import rounded
 from rlcore.experiments.tables import printable
 
 _LIVE_SECONDS, _PLAIN_LINE_SECONDS = 0.25, 5.0

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rlcore.base import checks, files, resources, signals
+from rlcore.base import checks, resources, signals
 from rlcore.checkpoints.folder import locked
 from rlcore.errors import Error, require_extra
 from rlcore.experiments import jobs
@@ -68,12 +68,6 @@ class Runner:
             with contextlib.suppress(OSError, Error):
                 if job.folder and Outcome.read(job.folder) is None:
                     Outcome("failed", error=error).write(job.folder)
-
-
-def folder_of(run_dir: files.PathLike | None) -> Path | None:
-    if run_dir == "":
-        raise ValueError("run_dir is empty, expected a folder's name or None")
-    return None if run_dir is None else files.absolute(run_dir)
 
 
 def experiment(folder: Path | None, body: Callable[[contextlib.ExitStack], _T]) -> _T:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rlcore.base import checks
 from rlcore.base.files import PathLike
+from rlcore.checkpoints.folder import folder_of
 from rlcore.experiments import running
 from rlcore.experiments.definition import Definition
 from rlcore.experiments.jobs import Job, RunResult
@@ -40,7 +41,7 @@ def train_seeds(
     """
     first = checks.count("seed", seed)
     numbers = range(first, first + checks.integer("seeds", seeds))
-    folder, definition = running.folder_of(run_dir), Definition(learner, env, arguments)
+    folder, definition = folder_of(run_dir), Definition(learner, env, arguments)
 
     def run_all(stack: contextlib.ExitStack) -> list[RunResult]:
         if folder:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rlcore.base.formatting import rounded
+
 _RESAMPLES, _POINTS = 2000, 400
 
 
@@ -57,11 +59,6 @@ def interquartile_mean(values: ArrayLike, axis: int = -1) -> Any:
     ordered = np.moveaxis(np.sort(values, axis), axis, -1)
     cut = ordered.shape[-1] // 4
     return ordered[..., cut : ordered.shape[-1] - cut].mean(-1)
-
-
-def rounded(number: float) -> str:
-    """The number to a tenth, or to three digits where that is finer."""
-    return f"{number:.1f}" if abs(number) >= 10 else f"{number:.3g}"
 
 
 def mean_and_range(curves: Sequence[NDArray[Any]], points: int = _POINTS) -> NDArray[Any]:

@@ -7,8 +7,8 @@ import re
 
 from rich.cells import cell_len
 
+from rlcore.base.formatting import rounded
 from rlcore.experiments.groups import Group, StoredRun
-from rlcore.experiments.statistics import rounded
 
 HEADINGS = ("learner", "env", "runs", "score", "95% interval", "steps", "seconds", "settings")
 NUMERIC = (3, 4, 5, 6)

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from rlcore.base import checks, seeding
 from rlcore.base.files import PathLike
+from rlcore.base.formatting import rounded
+from rlcore.checkpoints.folder import folder_of
 from rlcore.errors import Error, require_extra
 from rlcore.experiments import running
 from rlcore.experiments.definition import Definition
 from rlcore.experiments.jobs import Job, RunResult, mean_evaluation
 from rlcore.experiments.search_space import search_space
 from rlcore.experiments.seeds import seed_folder
-from rlcore.experiments.statistics import Score, interquartile_mean, rounded
+from rlcore.experiments.statistics import Score, interquartile_mean
 
 if TYPE_CHECKING:
     from rlcore.experiments.study import Study
@@ -82,7 +84,7 @@ def tune(
     trials, finalists = checks.integer("trials", trials), checks.integer("finalists", finalists)
     seed, first = checks.count("seed", seed), seeding.derive(seed, "finalists") % _SEED_LIMIT
     fresh = range(first, first + checks.integer("seeds", seeds))
-    folder, definition = running.folder_of(run_dir), Definition(learner, env, arguments)
+    folder, definition = folder_of(run_dir), Definition(learner, env, arguments)
     searched = search_space(space, definition)
 
     def run_all(stack: contextlib.ExitStack) -> Tuned:

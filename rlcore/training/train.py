@@ -10,10 +10,10 @@ import torch
 from torch.nn.modules.conv import _ConvNd
 
 from rlcore import compute, loop
-from rlcore.base import checks, files, resources, seeding, signals
+from rlcore.base import checks, resources, seeding, signals
 from rlcore.base.files import PathLike
 from rlcore.checkpoints import policies
-from rlcore.checkpoints.folder import POLICY, RECORD, numbered
+from rlcore.checkpoints.folder import POLICY, RECORD, folder_of, numbered
 from rlcore.compute import ranks
 from rlcore.compute.devices import choose_device
 from rlcore.data import as_json, masks
@@ -130,9 +130,7 @@ def train(
         step_timeout=step_timeout,
         restarts=restarts,
     )
-    if run_dir == "":
-        raise ValueError("run_dir is empty, expected a folder's name or None")
-    folder = None if run_dir is None else files.absolute(run_dir)
+    folder = folder_of(run_dir)
     device = choose_device(device or _last_device(folder if resume else None))
 
     training = None
